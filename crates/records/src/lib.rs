@@ -1,1 +1,13 @@
-//! The records that every part of Squelch shares.
+//! The records that every part of Squelch shares: alerts, labels and the proof that a change carries.
+
+mod alert;
+mod label;
+mod logsource;
+mod proof;
+mod text;
+
+pub use alert::{Alert, Entities, Severity, Source};
+pub use label::{Label, LabelledBy};
+pub use logsource::LogSource;
+pub use proof::{Flag, FlagKind, Gate, GateKind, GateStatus, Proof};
+pub use text::{Count, digest, loose_name, printable, shorten};

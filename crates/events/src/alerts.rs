@@ -1,0 +1,233 @@
+//! Alert records from files that people export: Squelch's own, or a case manager's columns.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use squelch_records::{Alert, Entities, Label, LabelledBy, Severity, loose_name, shorten};
+
+use crate::json::{Value, may_have_surrogates, to_raw};
+use crate::{DateOrder, parse_time};
+
+/// The `[alerts]` table of the settings.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AlertFormat {
+    /// The column that holds a part of the alert record, where its name is not a usual one.
+    columns: IndexMap<Part, String>,
+    /// The team's own dispositions.
+    labels: IndexMap<String, Label>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Part {
+    Id,
+    Time,
+    Rule,
+    Title,
+    Author,
+    Severity,
+    Entities,
+    Host,
+    User,
+    Ip,
+    Hash,
+    Resource,
+    Source,
+    Event,
+    Events,
+    Label,
+    LabelledBy,
+    Note,
+}
+
+const PARTS: usize = Part::Note as usize + 1;
+const ENTITY_PARTS: [Part; 5] = [Part::Host, Part::User, Part::Ip, Part::Hash, Part::Resource];
+
+/// The part that a column is by its name alone, and its turn among that part's names.
+fn usual_part(loose: &str) -> Option<(Part, u8)> {
+    Some(match loose {
+        "id" => (Part::Id, 1),
+        "alertid" => (Part::Id, 2),
+        "time" => (Part::Time, 1),
+        "timestamp" | "alerttime" => (Part::Time, 2),
+        "created" | "createdat" | "date" => (Part::Time, 3),
+        "rule" => (Part::Rule, 1),
+        "ruleid" => (Part::Rule, 2),
+        "title" => (Part::Title, 1),
+        "ruletitle" | "alertname" => (Part::Title, 2),
+        "rulename" => (Part::Title, 3),
+        "author" => (Part::Author, 1),
+        "severity" => (Part::Severity, 1),
+        "entities" => (Part::Entities, 1),
+        "host" | "entitieshost" => (Part::Host, 1),
+        "user" | "entitiesuser" => (Part::User, 1),
+        "ip" | "entitiesip" => (Part::Ip, 1),
+        "hash" | "entitieshash" => (Part::Hash, 1),
+        "resource" | "entitiesresource" => (Part::Resource, 1),
+        "source" => (Part::Source, 1),
+        "event" => (Part::Event, 1),
+        "events" => (Part::Events, 1),
+        "label" => (Part::Label, 1),
+        "disposition" => (Part::Label, 2),
+        "verdict" | "classification" | "resolution" => (Part::Label, 3),
+        "labelledby" | "labeledby" => (Part::LabelledBy, 1),
+        "note" => (Part::Note, 1),
+        "notes" | "comment" | "comments" => (Part::Note, 2),
+        _ => return None,
+    })
+}
+
+/// An alert, with whatever in it could not be understood.
+#[derive(Debug)]
+pub struct ReadAlert {
+    pub alert: Alert,
+    /// A disposition that is not known, as written. The alert has no label, and may have been an attack.
+    pub unknown_label: Option<String>,
+    pub complaints: Vec<String>,
+}
+
+/// A record's keys and values in order, repeats included.
+struct Columns<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Columns<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Columns(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Columns<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an alert object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}
+
+fn text(value: &RawValue) -> Option<Cow<'_, str>> {
+    Value(value.get().as_bytes().into()).into_text().filter(|text| !text.trim().is_empty())
+}
+
+/// A value that is JSON, or a cell that holds JSON as text.
+fn nested(value: &RawValue, opener: char) -> Option<Result<Arc<RawValue>, String>> {
+    if value.get().starts_with(opener) {
+        return Some(Ok(value.to_owned().into()));
+    }
+    text(value).filter(|text| text.trim_start().starts_with(opener)).map(|text| to_raw(text.trim().as_bytes()))
+}
+
+fn add_entities(entities: &mut Entities, kind: &str, value: &RawValue) {
+    let list = nested(value, '[').and_then(Result::ok);
+    let items = list.as_ref().and_then(|list| serde_json::from_str(list.get()).ok()).unwrap_or(vec![value]);
+    items.into_iter().take(100).filter_map(text).for_each(|text| entities.add(kind, text.trim()));
+}
+
+impl AlertFormat {
+    /// Reads one record of a file that the user named, where a label is a person's unless it says otherwise.
+    pub fn read(&self, record: &[u8], date_order: Option<DateOrder>) -> Result<ReadAlert, String> {
+        let repaired;
+        let Columns(columns) = match serde_json::from_slice(record) {
+            Ok(columns) if !may_have_surrogates(record) => columns,
+            _ => {
+                repaired = to_raw(record)?;
+                serde_json::from_str(repaired.get()).map_err(|_| "the record is not a JSON object")?
+            }
+        };
+        let mut complaints = Vec::new();
+        let mut unknown_label = None;
+        let mut chosen: [Option<(u8, usize)>; PARTS] = [None; PARTS];
+        for (index, (name, value)) in columns.iter().enumerate() {
+            let loose = loose_name(name);
+            let mapped =
+                self.columns.iter().find(|(_, column)| loose_name(column) == loose).map(|(part, _)| (*part, 0));
+            let usual = || usual_part(&loose).filter(|(part, _)| !self.columns.contains_key(part));
+            let Some((part, turn)) = mapped.or_else(usual).filter(|_| value.get() != "null") else { continue };
+            match chosen[part as usize] {
+                Some((best, other)) if part == Part::Label && best == turn && columns[other].1.get() != value.get() => {
+                    unknown_label = Some(format!("{} and {}", columns[other].1, value));
+                }
+                Some((best, _)) if best <= turn => {}
+                _ => chosen[part as usize] = Some((turn, index)),
+            }
+        }
+        let value = |part: Part| chosen[part as usize].map(|(_, index)| columns[index].1);
+        let string = |part: Part| value(part).and_then(text).map(|text| text.trim().to_owned());
+
+        let mut alert = Alert {
+            id: string(Part::Id),
+            rule: string(Part::Rule).or_else(|| string(Part::Title)).ok_or(
+                "the alert names no rule; if its column has another name, set `rule` under [alerts.columns] in squelch.toml",
+            )?,
+            title: string(Part::Title),
+            author: string(Part::Author),
+            severity: string(Part::Severity).and_then(|text| Severity::from_spelling(&text)),
+            time: string(Part::Time).and_then(|text| parse_time(&text, date_order).map_err(|error| complaints.push(error)).ok()),
+            source: value(Part::Source).and_then(|source| serde_json::from_str(source.get()).ok()),
+            note: string(Part::Note),
+            ..Alert::default()
+        };
+        if let Some(Columns(kinds)) = value(Part::Entities).and_then(|kinds| serde_json::from_str(kinds.get()).ok()) {
+            kinds.iter().for_each(|(kind, value)| add_entities(&mut alert.entities, &loose_name(kind), value));
+        }
+        for (kind, part) in Entities::KINDS.into_iter().zip(ENTITY_PARTS) {
+            value(part).into_iter().for_each(|value| add_entities(&mut alert.entities, kind, value));
+        }
+
+        if let Some(spelling) = string(Part::Label).filter(|_| unknown_label.is_none()) {
+            let own = self.labels.iter().find(|(own, _)| loose_name(own) == loose_name(&spelling));
+            match own.map(|(_, label)| Some(*label)).or_else(|| Label::from_spelling(&spelling)) {
+                Some(label) => alert.label = label,
+                None => unknown_label = Some(shorten(&spelling, 80)),
+            }
+        }
+        if alert.label.is_some() {
+            let closer = string(Part::LabelledBy).unwrap_or_else(|| "person".into());
+            alert.labelled_by = LabelledBy::from_spelling(&closer);
+            if alert.labelled_by.is_none() {
+                let closer = shorten(&closer, 80);
+                complaints.push(format!("`labelled_by` is `{closer}`, not person, agent, precedent or automation, so the label is no evidence"));
+            }
+        }
+
+        let mut nested_part = |part, opener| {
+            nested(value(part)?, opener)?.map_err(|error| complaints.push(format!("its event is {error}"))).ok()
+        };
+        alert.event = nested_part(Part::Event, '{');
+        if let Some(events) = nested_part(Part::Events, '[') {
+            alert.events =
+                serde_json::from_str::<Vec<Box<RawValue>>>(events.get()).into_iter().flatten().map(Arc::from).collect();
+        }
+        if alert.event.is_none() && alert.events.is_empty() {
+            let parts = chosen.iter().enumerate().filter_map(|(part, choice)| Some((part, choice.as_ref()?.1)));
+            let (entities, others): (Vec<_>, Vec<_>) =
+                parts.partition(|(part, _)| ENTITY_PARTS.iter().any(|entity| *entity as usize == *part));
+            alert.event = other_columns(&columns, others.len() + entities.len(), |index| {
+                !others.iter().any(|(_, taken)| *taken == index)
+            });
+        }
+        Ok(ReadAlert { alert, unknown_label, complaints })
+    }
+}
+
+/// The event made of the columns that `keep` names, unless the alert's own parts are all that there is.
+/// Entity columns such as `User` are kept, since they are often fields of the event too.
+fn other_columns(columns: &[(String, &RawValue)], parts: usize, keep: impl Fn(usize) -> bool) -> Option<Arc<RawValue>> {
+    let kept = columns
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| keep(*index))
+        .map(|(_, (name, value))| format!("{}:{value}", serde_json::Value::from(name.as_str())));
+    let object = format!("{{{}}}", kept.collect::<Vec<_>>().join(","));
+    (columns.len() > parts).then(|| RawValue::from_string(object).ok().map(Arc::from)).flatten()
+}

@@ -1,0 +1,44 @@
+use std::sync::Arc;
+
+use squelch_records::Source;
+
+use super::{Problem, Problems, csv, evtx, json_text};
+
+/// Some records of one file, not yet parsed.
+pub struct Batch {
+    pub(super) file: Arc<str>,
+    pub(super) content: Content,
+}
+
+pub(super) enum Content {
+    Lines { text: Vec<u8>, first_line: u64 },
+    Elements(json_text::Elements),
+    Rows(csv::Rows),
+    Chunks(evtx::Chunks),
+    Problem { record: Option<u64>, message: String },
+}
+
+/// Takes a record's number and its JSON text, or the reason why there is none.
+pub(super) type Visit<'a> = &'a mut dyn FnMut(u64, Result<&[u8], String>);
+
+impl Batch {
+    /// Gives `visit` each record as JSON text. Returns the records that were broken or that `visit` refused.
+    pub fn for_each(self, mut visit: impl FnMut(&Source, &[u8]) -> Result<(), String>) -> Problems {
+        let mut problems = Problems::default();
+        let mut source = Source { file: self.file, record: 0 };
+        let mut record = |number: u64, json: Result<&[u8], String>| {
+            source.record = number;
+            if let Err(message) = json.and_then(|json| visit(&source, json)) {
+                problems.add(Problem { file: source.file.clone(), record: Some(number), message });
+            }
+        };
+        match self.content {
+            Content::Lines { text, first_line } => json_text::visit_lines(&text, first_line, &mut record),
+            Content::Elements(elements) => elements.visit(&mut record),
+            Content::Rows(rows) => rows.visit(&mut record),
+            Content::Chunks(chunks) => chunks.visit(&mut record),
+            Content::Problem { record, message } => problems.add(Problem { file: source.file, record, message }),
+        }
+        problems
+    }
+}

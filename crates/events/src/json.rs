@@ -1,0 +1,223 @@
+//! Walks a JSON record without building it, and decodes a value only when somebody reads it.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use serde_json::value::RawValue;
+
+const MAX_DEPTH: usize = 128;
+
+/// A value as the record spells it, quotes and escapes included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Value<'a>(pub(crate) Cow<'a, [u8]>);
+
+impl<'a> Value<'a> {
+    pub(crate) fn from_text(text: &str) -> Value<'static> {
+        Value(serde_json::to_vec(text).expect("a string always serialises").into())
+    }
+
+    /// The undecoded bytes. Equal bytes mean equal text, so they serve as a cache key.
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The text that rules see, or `None` for null and an empty list. An object reads as its JSON.
+    pub fn into_text(self) -> Option<Cow<'a, str>> {
+        match self.0 {
+            Cow::Borrowed(token) => decode(token),
+            Cow::Owned(token) => decode(&token).map(|text| text.into_owned().into()),
+        }
+    }
+}
+
+fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    // The strict check is much faster on the usual, valid text.
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
+fn decode(token: &[u8]) -> Option<Cow<'_, str>> {
+    match token {
+        b"null" | [b'[', ..] => None,
+        [b'"', text @ .., b'"'] if memchr::memchr(b'\\', text).is_none() => Some(lossy(text)),
+        [b'"', ..] => Jiter::new(lossy(token).as_bytes()).next_str().ok().map(|text| text.to_owned().into()),
+        // Data frames write the integers of a sparse column as floats.
+        _ => Some(lossy(token.strip_suffix(b".0").unwrap_or(token))),
+    }
+}
+
+pub(crate) fn decode_key(key: &[u8]) -> String {
+    decode(&[b"\"", key, b"\""].concat()).unwrap_or_default().into_owned()
+}
+
+pub(crate) trait Visitor {
+    /// What the visitor knows of a position in the record.
+    type Place: Copy;
+
+    /// The place of `key`, still escaped, inside the object at `parent`.
+    fn enter(&mut self, parent: Self::Place, key: &[u8], in_list: bool) -> Self::Place;
+
+    /// Called for every scalar, object and empty list. A list's elements share the list's place.
+    fn value(&mut self, place: Self::Place, token: Range<usize>);
+}
+
+pub(crate) enum Fault {
+    Syntax(JiterError),
+    Other(&'static str),
+}
+
+impl From<JiterError> for Fault {
+    fn from(error: JiterError) -> Self {
+        Fault::Syntax(error)
+    }
+}
+
+impl Fault {
+    pub(crate) fn message(&self) -> String {
+        use JsonErrorType::*;
+        match self {
+            Fault::Other(message) => (*message).to_owned(),
+            Fault::Syntax(error) => match &error.error_type {
+                JiterErrorType::JsonError(
+                    EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
+                ) => "the record is cut off".to_owned(),
+                kind => format!("not valid JSON: {kind} at byte {}", error.index + 1),
+            },
+        }
+    }
+}
+
+/// Walks `record`, which must be one object.
+pub(crate) fn walk<V: Visitor>(record: &[u8], visitor: &mut V, root: V::Place) -> Result<(), Fault> {
+    let mut json = Jiter::new(record).with_allow_inf_nan();
+    if json.peek()? != Peek::Object {
+        return Err(Fault::Other("the record is not a JSON object"));
+    }
+    walk_object(&mut json, visitor, root, false, 0)?;
+    Ok(json.finish()?)
+}
+
+fn walk_object<V: Visitor>(
+    json: &mut Jiter,
+    visitor: &mut V,
+    place: V::Place,
+    in_list: bool,
+    depth: usize,
+) -> Result<(), Fault> {
+    let mut key = json.next_object_bytes()?;
+    while let Some(name) = key {
+        let inner = visitor.enter(place, name, in_list);
+        let peek = json.peek()?;
+        walk_value(json, peek, visitor, inner, in_list, depth)?;
+        key = json.next_key_bytes()?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn walk_value<V: Visitor>(
+    json: &mut Jiter,
+    peek: Peek,
+    visitor: &mut V,
+    place: V::Place,
+    in_list: bool,
+    depth: usize,
+) -> Result<(), Fault> {
+    let start = json.current_index();
+    match peek {
+        Peek::String => _ = json.known_bytes()?,
+        Peek::Object | Peek::Array if depth == MAX_DEPTH => {
+            return Err(Fault::Other("the record nests more than 128 deep"));
+        }
+        Peek::Object => walk_object(json, visitor, place, in_list, depth + 1)?,
+        Peek::Array => {
+            if walk_list(json, visitor, place, depth + 1)? {
+                return Ok(());
+            }
+        }
+        _ => json.known_skip(peek)?,
+    }
+    visitor.value(place, start..json.current_index());
+    Ok(())
+}
+
+/// Returns whether the list had elements.
+fn walk_list<V: Visitor>(json: &mut Jiter, visitor: &mut V, place: V::Place, depth: usize) -> Result<bool, Fault> {
+    let mut element = json.known_array()?;
+    let filled = element.is_some();
+    while let Some(peek) = element {
+        walk_value(json, peek, visitor, place, true, depth)?;
+        element = json.array_step()?;
+    }
+    Ok(filled)
+}
+
+/// Gives `visit` every scalar of a record that [`walk`] accepts.
+pub(crate) fn for_each_scalar<'a>(record: &'a [u8], visit: impl FnMut(Value<'a>)) {
+    struct Scalars<'a, F>(&'a [u8], F);
+    impl<'a, F: FnMut(Value<'a>)> Visitor for Scalars<'a, F> {
+        type Place = ();
+        fn enter(&mut self, (): (), _: &[u8], _: bool) {}
+        fn value(&mut self, (): (), token: Range<usize>) {
+            if !matches!(self.0[token.start], b'{' | b'[') {
+                self.1(Value(self.0[token].into()));
+            }
+        }
+    }
+    let walked = walk(record, &mut Scalars(record, visit), ());
+    debug_assert!(walked.is_ok());
+}
+
+/// `record` as strict JSON on one line, where its only faults are ones that an attacker can write into a value:
+/// bad bytes and lone surrogates become U+FFFD, and control characters are escaped. `NaN` becomes null.
+pub(crate) fn repair(record: &[u8]) -> String {
+    let text = lossy(record);
+    let mut rest = &*text;
+    let mut strict = String::with_capacity(rest.len());
+    let mut in_string = false;
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    while let Some(c) = rest.chars().next() {
+        let mut length = c.len_utf8();
+        match (c, in_string) {
+            ('\\', true) => {
+                let (taken, lone) = match unit(rest) {
+                    Some(0xd800..0xdc00) if matches!(unit(&rest[6..]), Some(0xdc00..0xe000)) => (12, false),
+                    Some(0xd800..0xe000) => (6, true),
+                    _ => (1 + rest[1..].chars().next().map_or(0, char::len_utf8), false),
+                };
+                length = taken;
+                strict.push_str(if lone { "\u{fffd}" } else { &rest[..length] });
+            }
+            (..'\u{20}', true) => strict.push_str(&format!("\\u{:04x}", c as u32)),
+            (' ' | '\t' | '\r' | '\n', false) => {}
+            (_, false)
+                if let Some(word) = ["NaN", "Infinity", "-Infinity"].iter().find(|word| rest.starts_with(**word)) =>
+            {
+                length = word.len();
+                strict.push_str("null");
+            }
+            _ => {
+                in_string ^= c == '"';
+                strict.push(c);
+            }
+        }
+        rest = &rest[length..];
+    }
+    strict
+}
+
+/// serde_json lets a lone surrogate through in a raw value, and then nobody can decode it.
+pub(crate) fn may_have_surrogates(record: &[u8]) -> bool {
+    memchr::memmem::find_iter(record, b"\\u").any(|at| matches!(record.get(at + 2), Some(b'd' | b'D')))
+}
+
+/// `record` as JSON that any program can read back from one line.
+pub(crate) fn to_raw(record: &[u8]) -> Result<Arc<RawValue>, String> {
+    let text = lossy(record);
+    let is_plain = memchr::memchr2(b'\n', b'\r', record).is_none() && !may_have_surrogates(record);
+    let raw = is_plain.then(|| RawValue::from_string(text.into_owned()).ok()).flatten();
+    raw.map_or_else(|| RawValue::from_string(repair(record)), Ok)
+        .map(Arc::from)
+        .map_err(|error| format!("not valid JSON: {error}"))
+}

@@ -1,0 +1,21 @@
+//! Logs of any shape into batches of fields.
+//!
+//! [`read`] turns files of every format into [`Batch`]es of JSON records, so there is one fast path.
+//! A [`Schema`] names the fields that its user wants, and a [`Reader`] finds just those in a record.
+
+mod alerts;
+mod event;
+mod input;
+mod json;
+mod mapping;
+mod names;
+mod schema;
+mod time;
+
+pub use alerts::{AlertFormat, ReadAlert};
+pub use event::{Event, Reader, Reading};
+pub use input::{Batch, Inputs, MAX_RECORD_BYTES, Problem, Problems, read};
+pub use json::Value;
+pub use mapping::{Mapping, SourceDefinition};
+pub use schema::{Field, Schema, SourceId};
+pub use time::{DateOrder, parse_time};

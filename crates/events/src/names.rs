@@ -1,0 +1,146 @@
+//! Which wanted field, if any, a path in a record is.
+//!
+//! `Event.EventData.Image` answers to that path, to `EventData.Image` and to `Image`. Working this out takes
+//! string handling, so a reader does it once for each path and remembers the result in a tree of keys.
+
+use foldhash::HashMap;
+
+use crate::json::decode_key;
+use crate::mapping::Wrappers;
+
+/// Longer paths are no field's name, and remembering them would let one record fill the memory.
+const MAX_PATH_BYTES: usize = 512;
+const MAX_PATHS: usize = 50_000;
+
+/// A wanted name. Names that differ only in case, spaces or underscores share a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Name {
+    pub slot: u32,
+    pub spelling: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Vocabulary {
+    slots: HashMap<String, u32>,
+    spellings: HashMap<String, u32>,
+}
+
+fn slot_key(name: &str) -> String {
+    // A leading underscore marks a collector's own field, such as Zeek's `_path` beside `path`.
+    let kept = name.char_indices().filter(|&(at, c)| c != ' ' && (c != '_' || at == 0));
+    kept.flat_map(|(_, c)| c.to_lowercase()).collect()
+}
+
+impl Vocabulary {
+    pub fn add(&mut self, name: &str) {
+        if !self.spellings.contains_key(name) {
+            let (slots, spellings) = (self.slots.len() as u32, self.spellings.len() as u32);
+            self.slots.entry(slot_key(name)).or_insert(slots);
+            self.spellings.insert(name.to_owned(), spellings);
+        }
+    }
+
+    pub fn find(&self, name: &str) -> Option<Name> {
+        let slot = *self.slots.get(&slot_key(name))?;
+        Some(Name { slot, spelling: self.spellings.get(name).copied().unwrap_or(u32::MAX) })
+    }
+
+    pub fn slot_count(&self) -> usize {
+        self.slots.len()
+    }
+}
+
+/// One name that a path answers to.
+#[derive(Clone, Copy)]
+pub(crate) struct Answer {
+    pub name: Name,
+    /// Between paths that answer to one name, the event's own data (2) beats the top level (1) and the envelope (0).
+    pub rank: u8,
+}
+
+pub(crate) type PathId = u32;
+
+#[derive(Default)]
+struct Path {
+    text: String,
+    answers: Box<[Answer]>,
+    children: HashMap<Box<[u8]>, PathId>,
+}
+
+pub(crate) struct Paths<'a> {
+    vocabulary: &'a Vocabulary,
+    wrappers: &'a Wrappers,
+    known: Vec<Path>,
+}
+
+impl<'a> Paths<'a> {
+    pub const ROOT: PathId = 0;
+    const UNWANTED: PathId = 1;
+
+    pub fn new(vocabulary: &'a Vocabulary, wrappers: &'a Wrappers) -> Self {
+        Paths { vocabulary, wrappers, known: vec![Path::default(), Path::default()] }
+    }
+
+    /// Called between records, since logs that use data as keys have no end of paths.
+    pub fn forget_if_full(&mut self) {
+        if self.known.len() > MAX_PATHS {
+            *self = Paths::new(self.vocabulary, self.wrappers);
+        }
+    }
+
+    #[inline]
+    pub fn child(&mut self, parent: PathId, key: &[u8]) -> PathId {
+        match self.known[parent as usize].children.get(key) {
+            Some(&child) => child,
+            None => self.learn(parent, key),
+        }
+    }
+
+    #[inline]
+    pub fn answers(&self, path: PathId) -> &[Answer] {
+        &self.known[path as usize].answers
+    }
+
+    #[cold]
+    fn learn(&mut self, parent: PathId, key: &[u8]) -> PathId {
+        let above = &self.known[parent as usize].text;
+        if parent == Self::UNWANTED || above.len() + key.len() > MAX_PATH_BYTES {
+            return Self::UNWANTED;
+        }
+        let text = match decode_key(key) {
+            // XML rendered as JSON keeps an element's text and attributes under these two keys.
+            name if name == "#text" || name == "#attributes" => above.clone(),
+            name if above.is_empty() => name,
+            name => format!("{above}.{name}"),
+        };
+        let answers = self.answers_of(&text);
+        if answers.is_empty() && self.known.len() > 2 * MAX_PATHS {
+            return Self::UNWANTED;
+        }
+        let child = self.known.len() as PathId;
+        self.known.push(Path { text, answers, children: HashMap::default() });
+        self.known[parent as usize].children.insert(key.into(), child);
+        child
+    }
+
+    fn answers_of(&self, mut path: &str) -> Box<[Answer]> {
+        let mut answers = Vec::new();
+        let mut rank = 1;
+        loop {
+            answers.extend(self.vocabulary.find(path).map(|name| Answer { name, rank }));
+            let inside = |wrappers: &[String]| wrappers.iter().find_map(|wrapper| strip_wrapper(path, wrapper));
+            (path, rank) = match (inside(&self.wrappers.data), inside(&self.wrappers.envelope)) {
+                (Some(rest), _) => (rest, 2),
+                (None, Some(rest)) => (rest, 0),
+                (None, None) => return answers.into(),
+            };
+        }
+    }
+}
+
+fn strip_wrapper<'a>(path: &'a str, wrapper: &str) -> Option<&'a str> {
+    wrapper.split('.').try_fold(path, |rest, wanted| {
+        let (key, rest) = rest.split_once('.')?;
+        (wanted == "*" || wanted == key).then_some(rest)
+    })
+}

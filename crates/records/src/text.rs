@@ -1,0 +1,80 @@
+//! Small text helpers that several crates need to agree on.
+
+use std::fmt;
+
+use sha2::{Digest, Sha256};
+
+/// A name without its case, spaces and punctuation, so that `Rule ID` and `rule_id` are one name.
+pub fn loose_name(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// 32 hex digits that identify `parts`, the same on every machine and in every release.
+pub fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.as_ref().len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    let half = hasher.finalize().iter().take(16).fold(0u128, |number, &byte| number << 8 | u128::from(byte));
+    format!("{half:032x}")
+}
+
+/// `text` with control and text-direction characters spelled out, so that a log cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// At most `limit` characters of `text`, with an ellipsis where it was cut.
+pub fn shorten(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// A number of things, shown as `1 rule` or `3,754 rules`. An empty noun leaves just the number.
+pub struct Count(pub usize, pub &'static str);
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.0.to_string();
+        for comma in (1..text.len()).rev().skip(2).step_by(3) {
+            text.insert(comma, ',');
+        }
+        if !self.1.is_empty() {
+            text = format!("{text} {}{}", self.1, if self.0 == 1 { "" } else { "s" });
+        }
+        f.pad(&text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_read_as_prose() {
+        let shown =
+            [(1, "rule"), (999, "rule"), (1000, ""), (1_234_567, "event")].map(|(n, noun)| Count(n, noun).to_string());
+        assert_eq!(shown, ["1 rule", "999 rules", "1,000", "1,234,567 events"]);
+    }
+
+    #[test]
+    fn terminal_escapes_are_spelled_out() {
+        assert_eq!(printable("C:\\é\u{1b}[2J\n\u{202e}"), "C:\\é\\u{1b}[2J\\n\\u{202e}");
+    }
+
+    #[test]
+    fn a_digest_depends_on_where_its_parts_divide() {
+        assert_ne!(digest(["ab", "c"]), digest(["a", "bc"]));
+    }
+}

@@ -1,0 +1,24 @@
+//! Detection rules: parsed into one [`Condition`] tree with source spans, and edited in place.
+
+mod condition;
+mod correlation;
+mod diagnostic;
+mod edit;
+mod exclusion;
+mod file;
+mod load;
+mod pattern;
+mod regex;
+mod rule;
+pub mod sigma;
+pub mod yaml;
+
+pub use condition::{Clause, Comparison, Condition, Named, Opaque, Position, Test, TimePart};
+pub use correlation::{Correlation, CorrelationKind};
+pub use diagnostic::{Diagnostic, Fault, Level, nearest};
+pub use exclusion::{Exclusion, Matcher, Term};
+pub use file::{RuleFile, Span, Splice};
+pub use load::{CASES_SUFFIX, Context, RuleSet, is_rule_file};
+pub use pattern::{Part, Pattern, fold, unpadded_hex};
+pub use regex::Regex;
+pub use rule::{Body, Filter, Rule};

@@ -1,0 +1,77 @@
+use std::sync::Arc;
+
+use squelch_records::{LogSource, Severity};
+
+use crate::{Condition, Correlation, RuleFile, Span};
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub id: Option<String>,
+    pub name: Option<String>,
+    pub title: String,
+    pub author: Option<String>,
+    pub severity: Option<Severity>,
+    pub status: Option<String>,
+    pub tags: Vec<String>,
+    /// What the rule's authors wrote for its readers: its description, notes and known false positives.
+    pub notes: Vec<String>,
+    pub logsource: LogSource,
+    pub body: Body,
+    /// Separate filters that apply to the rule.
+    pub filters: Vec<Arc<Filter>>,
+    /// False for a rule that only feeds a correlation.
+    pub raises_alerts: bool,
+    pub file: Arc<RuleFile>,
+    /// The rule's document in its file.
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub enum Body {
+    Detection(Condition),
+    Correlation(Correlation),
+}
+
+/// A condition kept apart from the rules that it is joined to by `and`.
+#[derive(Debug)]
+pub struct Filter {
+    pub title: String,
+    pub logsource: LogSource,
+    /// Ids or names. None means every rule of the log source.
+    pub rules: Vec<(String, Span)>,
+    pub condition: Condition,
+    pub file: Arc<RuleFile>,
+    pub span: Span,
+}
+
+impl Rule {
+    /// What alerts call the rule: its id, else its name, else its title.
+    pub fn key(&self) -> &str {
+        self.id.as_deref().or(self.name.as_deref()).unwrap_or(&self.title)
+    }
+
+    /// What an event must satisfy, separate filters included. A correlation has none.
+    pub fn condition(&self) -> Option<Condition> {
+        let Body::Detection(own) = &self.body else { return None };
+        Some(Condition::all(
+            [own].into_iter().chain(self.filters.iter().map(|filter| &filter.condition)).cloned().collect(),
+        ))
+    }
+
+    pub fn correlation(&self) -> Option<&Correlation> {
+        if let Body::Correlation(correlation) = &self.body { Some(correlation) } else { None }
+    }
+
+    /// Text that is equal for two rules which fire on the same events, however they are written.
+    pub fn logic(&self) -> String {
+        match &self.body {
+            Body::Detection(condition) => format!("{:?} {}", self.logsource, condition.canonical()),
+            Body::Correlation(correlation) => correlation.canonical(),
+        }
+    }
+
+    /// The file and line where the rule starts.
+    pub fn location(&self) -> String {
+        format!("{}:{}", self.file.path.display(), self.file.line_of(self.span.start))
+    }
+}
