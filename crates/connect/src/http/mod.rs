@@ -1,0 +1,286 @@
+//! A blocking JSON client, bound to one base URL and one credential.
+//!
+//! Callers give path segments and never a URL, so the credential cannot be sent anywhere else. Redirects and paging
+//! links are followed only within the base URL's origin.
+
+mod error;
+mod retry;
+
+use std::{fs, io::Read, path::PathBuf, thread, time::Duration};
+
+pub use reqwest::Method;
+use reqwest::{
+    Certificate, StatusCode,
+    header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, LINK, LOCATION},
+    redirect::Policy,
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::{Host, Url};
+
+pub use self::{error::Error, retry::Backoff};
+
+const MAX_REDIRECTS: usize = 5;
+const MAX_PAGES: usize = 2_000;
+const MAX_QUOTED_CHARS: usize = 400;
+
+/// A secret and the way to present it.
+#[derive(Debug)]
+pub enum Credential {
+    /// `Authorization: Bearer SECRET`.
+    Bearer(SecretString),
+    /// The secret as the value of a header, whose name is in lower case.
+    Header(&'static str, SecretString),
+}
+
+impl Credential {
+    fn secret(&self) -> &str {
+        let (Self::Bearer(secret) | Self::Header(_, secret)) = self;
+        secret.expose_secret()
+    }
+
+    fn header(&self) -> Result<(HeaderName, HeaderValue), Error> {
+        let (name, value) = match self {
+            Self::Bearer(_) => (AUTHORIZATION, HeaderValue::from_str(&format!("Bearer {}", self.secret()))),
+            Self::Header(name, _) => (HeaderName::from_static(name), HeaderValue::from_str(self.secret())),
+        };
+        let mut value =
+            value.map_err(|_| Error::Settings("the token holds a line break or control character".into()))?;
+        value.set_sensitive(true);
+        Ok((name, value))
+    }
+}
+
+/// Limits and extras for a [`Client`].
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// PEM certificates to trust besides the system's.
+    pub ca_file: Option<PathBuf>,
+    /// Headers for every request, with names in lower case.
+    pub headers: &'static [(&'static str, &'static str)],
+    /// The time for one attempt, from connecting to the last byte.
+    pub timeout: Duration,
+    /// A longer reply is an error.
+    pub max_reply_bytes: u64,
+    /// How failed calls are repeated.
+    pub backoff: Backoff,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            ca_file: None,
+            headers: &[],
+            timeout: Duration::from_secs(60),
+            max_reply_bytes: 64 << 20,
+            backoff: Backoff::default(),
+        }
+    }
+}
+
+/// A connection to one service.
+#[derive(Debug)]
+pub struct Client {
+    transport: reqwest::blocking::Client,
+    base: Url,
+    credential: Option<Credential>,
+    options: Options,
+}
+
+struct Reply {
+    call: String,
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
+impl Client {
+    /// Checks the settings; contacts nothing.
+    pub fn new(base: &str, credential: Option<Credential>, options: Options) -> Result<Self, Error> {
+        let base = parse_base(base)?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in options.headers {
+            headers.insert(*name, HeaderValue::from_static(value));
+        }
+        if let Some(credential) = &credential {
+            if base.scheme() == "http" && !is_loopback(&base) {
+                return Err(Error::Settings(format!("will not send a token to {base} unencrypted; use https")));
+            }
+            headers.extend([credential.header()?]);
+        }
+        let mut builder = reqwest::blocking::Client::builder()
+            .user_agent(concat!("squelch/", env!("CARGO_PKG_VERSION")))
+            .default_headers(headers)
+            .redirect(Policy::none())
+            .connect_timeout(Duration::from_secs(10))
+            .timeout(options.timeout);
+        if is_loopback(&base) {
+            // A proxy from the environment would carry plain http off this host.
+            builder = builder.no_proxy();
+        }
+        if let Some(path) = &options.ca_file {
+            let fail = |reason: &str| Error::Settings(format!("cannot use the CA file {}: {reason}", path.display()));
+            let pem = fs::read(path).map_err(|error| fail(&error.to_string()))?;
+            let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+            builder = builder.tls_certs_merge(certificates.ok_or_else(|| fail("it holds no PEM certificate"))?);
+        }
+        let transport = builder
+            .build()
+            .map_err(|error| Error::Settings(format!("cannot set up TLS: {}", error::root_cause(&error))))?;
+        Ok(Self { transport, base, credential, options })
+    }
+
+    /// Reads one JSON document. Each item of `path` becomes one segment under the base URL, slashes included.
+    pub fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<T, Error> {
+        self.decode(&self.call(&Method::GET, self.url(path, query), None)?)
+    }
+
+    /// Reads a JSON array and every further page that `Link` headers name. A partial list is an error.
+    pub fn get_all<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Vec<T>, Error> {
+        let mut url = self.url(path, query);
+        let mut items = Vec::new();
+        for _ in 0..MAX_PAGES {
+            let reply = self.call(&Method::GET, url.clone(), None)?;
+            items.extend(self.decode::<Vec<T>>(&reply)?);
+            match next_page(&reply.headers) {
+                Some(link) => url = self.follow(&reply, &url, link)?,
+                None => return Ok(items),
+            }
+        }
+        Err(Error::Unusable { call: describe(&Method::GET, &url), reason: format!("more than {MAX_PAGES} pages") })
+    }
+
+    /// Sends a JSON body and reads the JSON reply. `POST` and `PATCH` are repeated only if the server did not act.
+    pub fn send<T: DeserializeOwned>(&self, method: &Method, path: &[&str], body: &Value) -> Result<T, Error> {
+        self.decode(&self.call(method, self.url(path, &[]), Some(body))?)
+    }
+
+    fn url(&self, path: &[&str], query: &[(&str, &str)]) -> Url {
+        let mut url = self.base.clone();
+        url.path_segments_mut().expect("an http URL has a path").pop_if_empty().extend(path);
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
+        url
+    }
+
+    fn call(&self, method: &Method, mut url: Url, body: Option<&Value>) -> Result<Reply, Error> {
+        for _ in 0..=MAX_REDIRECTS {
+            let reply = self.call_with_retries(method, &url, body)?;
+            if reply.status.is_success() {
+                return Ok(reply);
+            }
+            let location = reply.headers.get(LOCATION).and_then(|value| value.to_str().ok()).unwrap_or_default();
+            // A redirected write would land on a route that its caller never chose.
+            if method != Method::GET {
+                return Err(self.moved(&reply, location));
+            }
+            url = self.follow(&reply, &url, location)?;
+        }
+        Err(Error::Unusable { call: describe(method, &url), reason: "too many redirects".into() })
+    }
+
+    fn call_with_retries(&self, method: &Method, url: &Url, body: Option<&Value>) -> Result<Reply, Error> {
+        let mut retries_made = 0;
+        loop {
+            match self.attempt(method, url, body).and_then(|reply| self.check_status(reply)) {
+                Ok(reply) => return Ok(reply),
+                Err(error) => thread::sleep(self.options.backoff.pause(method, &error, retries_made).ok_or(error)?),
+            }
+            retries_made += 1;
+        }
+    }
+
+    fn attempt(&self, method: &Method, url: &Url, body: Option<&Value>) -> Result<Reply, Error> {
+        let call = describe(method, url);
+        // Set on the request, the time-out also covers a body that trickles in.
+        let mut request = self.transport.request(method.clone(), url.clone()).timeout(self.options.timeout);
+        if let Some(body) = body {
+            request = request.json(body);
+        }
+        let response = request.send().map_err(|error| {
+            let (call, cause) = (call.clone(), error::root_cause(&error));
+            if error.is_connect() { Error::Connect { call, cause } } else { Error::NoReply { call, cause } }
+        })?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        let limit = self.options.max_reply_bytes;
+        let mut body = Vec::new();
+        match response.take(limit.saturating_add(1)).read_to_end(&mut body) {
+            Err(error) => Err(Error::NoReply { call, cause: error::root_cause(&error) }),
+            Ok(size) if size as u64 > limit => Err(Error::Unusable { call, reason: format!("over {limit} bytes") }),
+            Ok(_) => Ok(Reply { call, status, headers, body }),
+        }
+    }
+
+    fn check_status(&self, reply: Reply) -> Result<Reply, Error> {
+        if reply.status.is_success() || reply.status.is_redirection() {
+            return Ok(reply);
+        }
+        let (call, status) = (reply.call, reply.status.as_u16());
+        let message = self.quote(&String::from_utf8_lossy(&reply.body));
+        let wait = retry::asked_wait(&reply.headers);
+        Err(match status {
+            429 => Error::RateLimited { call, wait },
+            // GitHub also answers 403 to a client that is too fast, and wants a long pause if it names none.
+            403 if wait.is_some() || message.to_lowercase().contains("rate limit") => {
+                Error::RateLimited { call, wait: wait.or(Some(self.options.backoff.longest_wait)) }
+            }
+            _ => Error::Status { call, status, message, retry_after: wait },
+        })
+    }
+
+    fn follow(&self, reply: &Reply, from: &Url, link: &str) -> Result<Url, Error> {
+        from.join(link).ok().filter(|url| url.origin() == self.base.origin()).ok_or_else(|| self.moved(reply, link))
+    }
+
+    fn moved(&self, reply: &Reply, link: &str) -> Error {
+        Error::Moved { call: reply.call.clone(), target: self.quote(link.split('?').next().unwrap_or(link)) }
+    }
+
+    fn decode<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T, Error> {
+        serde_json::from_slice(&reply.body).map_err(|error| Error::Unusable {
+            call: reply.call.clone(),
+            reason: format!("not the JSON expected ({}); check the URL", self.quote(&error.to_string())),
+        })
+    }
+
+    /// A server's words, fit for a terminal: short, on one line, and without the credential if it echoes that.
+    fn quote(&self, text: &str) -> String {
+        let text = self.credential.as_ref().map_or_else(|| text.to_owned(), |own| text.replace(own.secret(), "***"));
+        text.trim().chars().take(MAX_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    }
+}
+
+/// The messages leave the URL out, since a faulty one may hold a password.
+fn parse_base(text: &str) -> Result<Url, Error> {
+    let fail = |reason: &str| Err(Error::Settings(format!("the URL in the settings {reason}")));
+    match Url::parse(text) {
+        Err(error) => fail(&format!("is not valid ({error}); write it as https://HOST")),
+        Ok(url) if !matches!(url.scheme(), "http" | "https") => fail("must start with https://"),
+        Ok(url) if !url.username().is_empty() || url.password().is_some() || url.query().is_some() => {
+            fail("may not hold a user, password or query; keep secrets in the environment or a file")
+        }
+        Ok(url) => Ok(url),
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+fn describe(method: &Method, url: &Url) -> String {
+    format!("{method} {}{}", url.origin().ascii_serialization(), url.path())
+}
+
+fn next_page(headers: &HeaderMap) -> Option<&str> {
+    let links = headers.get_all(LINK).iter().filter_map(|value| value.to_str().ok()).flat_map(|all| all.split('<'));
+    links.filter_map(|link| link.split_once('>')).find_map(|(target, parameters)| {
+        let mut parameters = parameters.split([';', ',']).map(str::trim);
+        parameters.any(|parameter| matches!(parameter, r#"rel="next""# | "rel=next")).then_some(target)
+    })
+}

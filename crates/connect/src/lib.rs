@@ -1,0 +1,9 @@
+//! Connections to outside services, over one HTTP client. Knows nothing of models.
+
+#![warn(missing_docs)]
+
+pub mod http;
+mod secret;
+
+pub use secrecy::SecretString;
+pub use secret::{SecretError, SecretSource};
