@@ -1,0 +1,22 @@
+//! The rules repository: its history, its own validator, and merge requests against it. Knows nothing of models.
+
+#![warn(missing_docs)]
+
+pub mod client;
+mod file;
+pub mod git;
+pub mod markdown;
+pub mod publish;
+pub mod validator;
+
+pub use file::File;
+
+/// A regular expression from a literal, compiled on first use.
+macro_rules! pattern {
+    ($source:expr) => {{
+        static COMPILED: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the pattern is valid"));
+        &*COMPILED
+    }};
+}
+use pattern;
