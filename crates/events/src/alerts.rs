@@ -9,6 +9,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use squelch_records::{Alert, Entities, Label, LabelledBy, Severity, loose_name, shorten};
 
+use crate::csv_alerts::as_written;
 use crate::json::{Value, may_have_surrogates, to_raw};
 use crate::{DateOrder, parse_time};
 
@@ -130,7 +131,7 @@ fn nested(value: &RawValue, opener: char) -> Option<Result<Arc<RawValue>, String
 fn add_entities(entities: &mut Entities, kind: &str, value: &RawValue) {
     let list = nested(value, '[').and_then(Result::ok);
     let items = list.as_ref().and_then(|list| serde_json::from_str(list.get()).ok()).unwrap_or(vec![value]);
-    items.into_iter().take(100).filter_map(text).for_each(|text| entities.add(kind, text.trim()));
+    items.into_iter().take(100).filter_map(text).for_each(|text| entities.add(kind, as_written(text.trim())));
 }
 
 impl AlertFormat {
@@ -162,7 +163,7 @@ impl AlertFormat {
             }
         }
         let value = |part: Part| chosen[part as usize].map(|(_, index)| columns[index].1);
-        let string = |part: Part| value(part).and_then(text).map(|text| text.trim().to_owned());
+        let string = |part: Part| value(part).and_then(text).map(|text| as_written(text.trim()).to_owned());
 
         let mut alert = Alert {
             id: string(Part::Id),

@@ -4,6 +4,7 @@
 //! A [`Schema`] names the fields that its user wants, and a [`Reader`] finds just those in a record.
 
 mod alerts;
+mod csv_alerts;
 mod event;
 mod input;
 mod json;
@@ -13,6 +14,7 @@ mod schema;
 mod time;
 
 pub use alerts::{AlertFormat, ReadAlert};
+pub use csv_alerts::CsvAlerts;
 pub use event::{Event, Reader, Reading};
 pub use input::{Batch, Inputs, MAX_RECORD_BYTES, Problem, Problems, read};
 pub use json::Value;

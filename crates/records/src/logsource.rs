@@ -22,6 +22,11 @@ impl LogSource {
             .filter_map(|(name, value)| Some((name, value.as_deref()?)))
     }
 
+    /// Whether nothing is asked for, so that a rule runs even on events that are not recognised.
+    pub fn is_any(&self) -> bool {
+        self.attributes().next().is_none()
+    }
+
     /// Whether a rule that asks for `self` runs on events from `source`.
     pub fn accepts(&self, source: &LogSource) -> bool {
         self.attributes()

@@ -84,6 +84,10 @@ pub enum Comparison {
 }
 
 impl Comparison {
+    pub fn symbol(self) -> &'static str {
+        ["<", "<=", "=", "!=", ">=", ">"][self as usize]
+    }
+
     pub fn holds(self, value: f64, bound: f64) -> bool {
         match self {
             Self::Less => value < bound,

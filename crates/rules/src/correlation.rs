@@ -1,3 +1,4 @@
+use std::fmt;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -48,5 +49,26 @@ impl Correlation {
         let Correlation { kind, references, group_by, aliases, timespan, bounds, fields, .. } = self;
         let references: Vec<_> = references.iter().map(|(name, _)| name).collect();
         format!("{:?}", (kind, references, group_by, aliases, timespan, bounds, fields))
+    }
+}
+
+/// What the correlation needs in order to fire, in words.
+impl fmt::Display for Correlation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fields = self.fields.join(" and ");
+        match self.kind {
+            CorrelationKind::EventCount => write!(f, "a count of events"),
+            CorrelationKind::ValueCount => write!(f, "a count of distinct {fields}"),
+            CorrelationKind::Temporal => write!(f, "a count of its rules"),
+            CorrelationKind::TemporalOrdered => write!(f, "a count of its rules in order"),
+            CorrelationKind::ValueSum => write!(f, "a sum of {fields}"),
+            CorrelationKind::ValueAverage => write!(f, "an average {fields}"),
+            CorrelationKind::ValuePercentile(percent) => write!(f, "percentile {percent} of {fields}"),
+            CorrelationKind::ValueShare => write!(f, "a {fields} with a percentage of the events"),
+        }?;
+        let bounds: Vec<_> =
+            self.bounds.iter().map(|(comparison, bound)| format!("{} {bound}", comparison.symbol())).collect();
+        write!(f, " {} within {} s", bounds.join(" and "), self.timespan.as_secs())?;
+        if self.group_by.is_empty() { Ok(()) } else { write!(f, " for one {}", self.group_by.join(" and ")) }
     }
 }

@@ -1,0 +1,101 @@
+//! What a condition means for one event.
+
+use std::cell::LazyCell;
+use std::net::IpAddr;
+
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
+use squelch_events::parse_time;
+use squelch_rules::{Clause, Condition, Pattern, Test, TimePart, fold, unpadded_hex};
+
+use crate::Fields;
+
+/// Whether `event` satisfies `condition`. `None` is unknown: the answer hangs on a part that was not understood.
+pub fn evaluate(condition: &Condition, event: &dyn Fields) -> Option<bool> {
+    match condition {
+        Condition::All(parts) => combine(true, parts.iter().map(|part| evaluate(part, event))),
+        Condition::Any(parts) => combine(false, parts.iter().map(|part| evaluate(part, event))),
+        Condition::Not(inner) => evaluate(inner, event).map(|holds| !holds),
+        Condition::Named(named) => evaluate(&named.condition, event),
+        Condition::Clause(clause) => Some(clause_holds(clause, event)),
+        Condition::Opaque(_) => None,
+    }
+}
+
+/// `and` when `all`, else `or`, in three-valued logic.
+pub(crate) fn combine(all: bool, answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    let mut combined = Some(all);
+    for answer in answers {
+        match answer {
+            Some(answer) if answer != all => return Some(answer),
+            Some(_) => {}
+            None => combined = None,
+        }
+    }
+    combined
+}
+
+pub fn clause_holds(clause: &Clause, event: &dyn Fields) -> bool {
+    let passes = |text: &str| {
+        let folded = LazyCell::new(|| fold(text));
+        clause.tests.iter().any(|test| match test {
+            Test::Field { other, position, cased } => {
+                let mut matches = |other: Option<&str>| {
+                    other.is_some_and(|other| Pattern::literal(other, *position, *cased).matches(text, &folded))
+                };
+                event.any_value(Some(other), &mut matches) == Some(true)
+            }
+            Test::Text(_) => test_holds(test, text, &folded),
+            _ => test_holds(test, text, ""),
+        })
+    };
+    let mut accept = |value: Option<&str>| match value {
+        Some(text) => passes(text) || (clause.field.is_some() && unpadded_hex(text).is_some_and(|mask| passes(&mask))),
+        None => clause.tests.iter().any(|test| matches!(test, Test::Null | Test::Exists)),
+    };
+    let answer = event.any_value(clause.field.as_deref(), &mut accept);
+    answer.unwrap_or_else(|| clause.tests.iter().any(|test| matches!(test, Test::Null)))
+}
+
+/// Whether a value passes a test that needs nothing but that value. Only a text test reads `folded`.
+pub fn test_holds(test: &Test, text: &str, folded: &str) -> bool {
+    match test {
+        Test::Text(pattern) => pattern.matches(text, folded),
+        Test::Regex(regex) => regex.is_match(text),
+        Test::Cidr(range) => {
+            address(text).is_some_and(|address| range.contains(&address) || range.contains(&address.to_canonical()))
+        }
+        Test::Number(comparison, bound) => number(text).is_some_and(|number| comparison.holds(number, *bound)),
+        Test::Time(part, comparison, bound) => {
+            time_part(text, *part).is_some_and(|number| comparison.holds(number.into(), *bound))
+        }
+        Test::Exists => true,
+        Test::Null | Test::Field { .. } => false,
+    }
+}
+
+/// Windows appends the interface to a link-local address, as in `fe80::1%4`.
+fn address(text: &str) -> Option<IpAddr> {
+    text.split('%').next()?.trim_matches([' ', '[', ']']).parse().ok()
+}
+
+pub(crate) fn number(text: &str) -> Option<f64> {
+    match text.trim().strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok().map(|number| number as f64),
+        None => text.trim().parse().ok().filter(|number: &f64| number.is_finite()),
+    }
+}
+
+/// Sigma reads the clock as it is written, with no conversion between zones.
+fn time_part(text: &str, part: TimePart) -> Option<i16> {
+    let written = Pieces::parse(text).ok().map(|pieces| pieces.date().to_datetime(pieces.time().unwrap_or_default()));
+    let time = written.or_else(|| Some(Offset::UTC.to_datetime(parse_time(text, None).ok()?)))?;
+    Some(match part {
+        TimePart::Minute => time.minute().into(),
+        TimePart::Hour => time.hour().into(),
+        TimePart::Day => time.day().into(),
+        TimePart::Week => time.date().iso_week_date().week().into(),
+        TimePart::Month => time.month().into(),
+        TimePart::Year => time.year(),
+    })
+}

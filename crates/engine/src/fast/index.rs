@@ -1,0 +1,86 @@
+//! One search of a value that finds every clause of its field that holds.
+
+use std::sync::{Arc, OnceLock};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use indexmap::IndexMap;
+use squelch_rules::{Clause, Position, fold};
+
+use super::literals::Required;
+use crate::test_holds;
+
+/// A DFA searches about three times as fast as the compact automaton, but is costly to build for many literals.
+const MAX_DFA_LITERAL_BYTES: usize = 6000;
+
+/// What finding a literal means. Leaves are the plan's numbers for its clauses.
+#[derive(Default)]
+struct Uses {
+    anywhere: Vec<u32>,
+    anchored: Vec<(u32, Position)>,
+    /// A leaf, and the test of its clause that may now hold.
+    to_verify: Vec<(u32, Arc<Clause>, usize)>,
+}
+
+#[derive(Default)]
+pub(super) struct Index {
+    literals: IndexMap<String, Uses, foldhash::fast::RandomState>,
+    /// Built on first use, since many logs lack some of the fields that rules read.
+    automaton: OnceLock<AhoCorasick>,
+}
+
+impl Index {
+    /// `required` has an entry for each of the clause's tests.
+    pub fn add(&mut self, leaf: u32, clause: &Arc<Clause>, required: Vec<Required>) {
+        for (test, required) in required.into_iter().enumerate() {
+            match required {
+                Required::Exactly(literal, Position::Anywhere) => {
+                    self.literals.entry(literal).or_default().anywhere.push(leaf)
+                }
+                Required::Exactly(literal, position) => {
+                    self.literals.entry(literal).or_default().anchored.push((leaf, position))
+                }
+                Required::OneOf(literals) => {
+                    for literal in literals {
+                        self.literals.entry(literal).or_default().to_verify.push((leaf, clause.clone(), test));
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn literals(&self) -> impl Iterator<Item = &str> {
+        self.literals.keys().map(String::as_str)
+    }
+
+    /// Adds the leaves that hold for `text`, some of them more than once.
+    pub fn search(&self, text: &str, leaves: &mut Vec<u32>) {
+        let automaton = self.automaton.get_or_init(|| {
+            let small = self.literals().map(str::len).sum::<usize>() <= MAX_DFA_LITERAL_BYTES;
+            let kind = if small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
+            AhoCorasick::builder()
+                .kind(Some(kind))
+                .build(self.literals())
+                .expect("limits on rules keep the automaton addressable")
+        });
+        let folded = fold(text);
+        let mut seen = foldhash::HashSet::default();
+        for found in automaton.find_overlapping_iter(&folded) {
+            let uses = &self.literals[found.pattern().as_usize()];
+            let (at_start, at_end) = (found.start() == 0, found.end() == folded.len());
+            if at_start || at_end {
+                let fits = |position| match position {
+                    Position::Start => at_start,
+                    Position::End => at_end,
+                    _ => at_start && at_end,
+                };
+                leaves.extend(uses.anchored.iter().filter(|(_, position)| fits(*position)).map(|(leaf, _)| leaf));
+            }
+            if !(uses.anywhere.is_empty() && uses.to_verify.is_empty()) && seen.insert(found.pattern()) {
+                leaves.extend(&uses.anywhere);
+                let verified =
+                    uses.to_verify.iter().filter(|(_, clause, test)| test_holds(&clause.tests[*test], text, &folded));
+                leaves.extend(verified.map(|(leaf, ..)| leaf));
+            }
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The rules of one log source, compiled.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use squelch_events::Value;
+use squelch_rules::{Clause, Condition, Pattern, Position, Test, unpadded_hex};
+
+use super::index::Index;
+use super::keywords::KeywordScreen;
+use super::literals::{Required, commonness};
+use crate::{Bound, clause_holds};
+
+const MAX_CACHED_VALUE_BYTES: usize = 32 << 10;
+
+enum Node {
+    All(Vec<Node>),
+    Any(Vec<Node>),
+    Not(Box<Node>),
+    /// Settled by the search of its field.
+    Indexed {
+        leaf: u32,
+        field: usize,
+    },
+    /// Has a test with no literal, so it is run when a rule needs it.
+    Direct(Arc<Clause>),
+}
+
+/// Leaves of which one must hold for a node to hold, and a guess at how often one does.
+///
+/// Extra candidates only cost time, but a missing one is a missed detection. So a rule with no such leaves,
+/// such as `not filter`, is evaluated on every event.
+struct Trigger {
+    leaves: Vec<(u32, usize)>,
+    commonness: f64,
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    rules: Vec<(usize, Node)>,
+    /// `None` is the keyword search.
+    fields: IndexMap<Option<String>, Index>,
+    /// For each leaf, the rules that it triggers.
+    triggered: Vec<Vec<usize>>,
+    trigger_fields: Vec<usize>,
+    untriggered: Vec<usize>,
+    keyword_screen: Option<KeywordScreen>,
+}
+
+impl Plan {
+    pub fn new(rules: &[(usize, Condition)]) -> Plan {
+        let mut plan = Plan::default();
+        for (position, (rule, condition)) in rules.iter().enumerate() {
+            let (node, trigger) = plan.compile(condition);
+            plan.rules.push((*rule, node));
+            match trigger {
+                Some(trigger) => trigger.leaves.into_iter().for_each(|(leaf, field)| {
+                    plan.triggered[leaf as usize].push(position);
+                    plan.trigger_fields.push(field);
+                }),
+                None => plan.untriggered.push(position),
+            }
+        }
+        plan.trigger_fields.sort_unstable();
+        plan.trigger_fields.dedup();
+        plan.keyword_screen = plan.fields.get(&None::<String>).and_then(|index| KeywordScreen::new(index.literals()));
+        plan
+    }
+
+    fn compile(&mut self, condition: &Condition) -> (Node, Option<Trigger>) {
+        match condition {
+            Condition::All(parts) | Condition::Any(parts) => {
+                let (mut nodes, triggers): (Vec<_>, Vec<_>) = parts.iter().map(|part| self.compile(part)).unzip();
+                nodes.sort_by_key(|node| matches!(node, Node::Direct(_)));
+                if matches!(condition, Condition::All(_)) {
+                    return (
+                        Node::All(nodes),
+                        triggers.into_iter().flatten().min_by(|a, b| a.commonness.total_cmp(&b.commonness)),
+                    );
+                }
+                let union = triggers.into_iter().try_fold(
+                    Trigger { leaves: Vec::new(), commonness: 0.0 },
+                    |mut union, trigger| {
+                        let trigger = trigger?;
+                        union.leaves.extend(trigger.leaves);
+                        union.commonness += trigger.commonness;
+                        Some(union)
+                    },
+                );
+                (Node::Any(nodes), union)
+            }
+            Condition::Not(inner) => (Node::Not(Box::new(self.compile(inner).0)), None),
+            Condition::Named(named) => self.compile(&named.condition),
+            Condition::Opaque(_) => unreachable!("the scanner leaves out rules with opaque parts"),
+            Condition::Clause(clause) => {
+                let Some(required) = clause.tests.iter().map(Required::of).collect::<Option<Vec<_>>>() else {
+                    return (Node::Direct(clause.clone()), None);
+                };
+                // A short value that must be the whole field, such as an event id, is rarer than its length says.
+                let is_whole = |test: &Test| matches!(test, Test::Text(pattern) if Pattern::trimmed(pattern.parts()).1 == Position::Whole);
+                let weight = if clause.tests.iter().all(is_whole) { 0.2 } else { 1.0 };
+                let commonness = weight * required.iter().map(|required| commonness(required.literals())).sum::<f64>();
+                let leaf = self.triggered.len() as u32;
+                self.triggered.push(Vec::new());
+                let entry = self.fields.entry(clause.field.clone());
+                let field = entry.index();
+                entry.or_default().add(leaf, clause, required);
+                (Node::Indexed { leaf, field }, Some(Trigger { leaves: vec![(leaf, field)], commonness }))
+            }
+        }
+    }
+
+    /// Adds the rules that match `event` to `matched`.
+    pub fn find(&self, event: Bound, scratch: &mut Scratch, matched: &mut Vec<usize>) {
+        scratch.event += 1;
+        scratch.candidates.clone_from(&self.untriggered);
+        for &field in &self.trigger_fields {
+            self.search(field, event, scratch);
+        }
+        while let Some(position) = scratch.candidates.pop() {
+            let (rule, node) = &self.rules[position];
+            if self.holds(node, event, scratch) {
+                matched.push(*rule);
+            }
+        }
+    }
+
+    fn holds(&self, node: &Node, event: Bound, scratch: &mut Scratch) -> bool {
+        match node {
+            Node::All(nodes) => nodes.iter().all(|node| self.holds(node, event, scratch)),
+            Node::Any(nodes) => nodes.iter().any(|node| self.holds(node, event, scratch)),
+            Node::Not(inner) => !self.holds(inner, event, scratch),
+            Node::Direct(clause) => clause_holds(clause, &event),
+            Node::Indexed { leaf, field } => {
+                if scratch.searched[*field] != scratch.event {
+                    self.search(*field, event, scratch);
+                }
+                scratch.holding[*leaf as usize] == scratch.event
+            }
+        }
+    }
+
+    fn search(&self, field: usize, event: Bound, scratch: &mut Scratch) {
+        scratch.searched[field] = scratch.event;
+        let (name, index) = self.fields.get_index(field).expect("nodes hold positions in `fields`");
+        let screen = self.keyword_screen.as_ref().filter(|_| name.is_none());
+        if screen.is_some_and(|screen| !screen.may_match(event.event.record(), &mut scratch.lowercase)) {
+            return;
+        }
+        event.for_each_value(name.as_deref(), |value| {
+            let mut fresh = Vec::new();
+            let leaves: &[u32] = match scratch.values[field].get(value.bytes()) {
+                Some(leaves) => leaves,
+                None => {
+                    search_value(index, name.is_some(), value.clone(), &mut fresh);
+                    if value.bytes().len() <= MAX_CACHED_VALUE_BYTES {
+                        scratch.cached_bytes += value.bytes().len() + fresh.len() * 4 + 96;
+                        scratch.values[field].insert(value.bytes().into(), fresh.as_slice().into());
+                    }
+                    &fresh
+                }
+            };
+            for &leaf in leaves {
+                scratch.holding[leaf as usize] = scratch.event;
+                for &rule in &self.triggered[leaf as usize] {
+                    if std::mem::replace(&mut scratch.queued[rule], scratch.event) != scratch.event {
+                        scratch.candidates.push(rule);
+                    }
+                }
+            }
+        });
+    }
+}
+
+fn search_value(index: &Index, in_field: bool, value: Value, leaves: &mut Vec<u32>) {
+    let Some(text) = value.into_text() else { return };
+    index.search(&text, leaves);
+    if let Some(mask) = unpadded_hex(&text).filter(|_| in_field) {
+        index.search(&mask, leaves);
+    }
+    leaves.sort_unstable();
+    leaves.dedup();
+}
+
+/// One thread's working memory for a plan. Marks hold the number of the event that set them, so none is ever cleared.
+pub(super) struct Scratch {
+    event: u64,
+    searched: Vec<u64>,
+    holding: Vec<u64>,
+    queued: Vec<u64>,
+    candidates: Vec<usize>,
+    lowercase: Vec<u8>,
+    /// For each field, the leaves that hold for each undecoded value.
+    values: Vec<HashMap<Box<[u8]>, Box<[u32]>>>,
+    cached_bytes: usize,
+}
+
+impl Scratch {
+    pub fn new(plan: &Plan) -> Scratch {
+        Scratch {
+            event: 0,
+            searched: vec![0; plan.fields.len()],
+            holding: vec![0; plan.triggered.len()],
+            queued: vec![0; plan.rules.len()],
+            candidates: Vec::new(),
+            lowercase: Vec::new(),
+            values: vec![HashMap::default(); plan.fields.len()],
+            cached_bytes: 0,
+        }
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.cached_bytes
+    }
+
+    pub fn forget_values(&mut self) {
+        self.values.fill_with(HashMap::default);
+        self.cached_bytes = 0;
+    }
+}

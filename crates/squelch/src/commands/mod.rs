@@ -1,0 +1,35 @@
+mod explain;
+mod inputs;
+mod scan;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::settings::Settings;
+
+#[derive(Subcommand)]
+pub enum Command {
+    Scan(scan::Scan),
+    Explain(explain::Explain),
+}
+
+pub enum Outcome {
+    Done,
+    /// The command found something to fix, or some input was unreadable.
+    Findings,
+}
+
+impl Outcome {
+    fn findings_if(found: bool) -> Outcome {
+        if found { Outcome::Findings } else { Outcome::Done }
+    }
+}
+
+impl Command {
+    pub fn run(self, settings: Settings) -> Result<Outcome> {
+        match self {
+            Command::Scan(command) => command.run(settings),
+            Command::Explain(command) => command.run(settings),
+        }
+    }
+}
