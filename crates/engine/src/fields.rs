@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use indexmap::IndexMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use squelch_events::{Event, Field, Schema, SourceId, Value};
 
@@ -27,11 +27,11 @@ pub trait Fields {
 }
 
 /// Where the events of one source keep some fields.
-pub struct Binding(HashMap<String, Field>);
+pub struct Binding(IndexMap<String, Field, foldhash::fast::RandomState>);
 
 impl Binding {
     pub fn new<'a>(schema: &Schema, source: Option<SourceId>, names: impl IntoIterator<Item = &'a str>) -> Binding {
-        let mut fields = HashMap::default();
+        let mut fields = IndexMap::default();
         for name in names {
             if !fields.contains_key(name) {
                 fields.insert(name.to_owned(), schema.field(name, source));
@@ -53,6 +53,10 @@ pub struct Bound<'a> {
 }
 
 impl<'a> Bound<'a> {
+    pub(crate) fn field_at(&self, position: usize) -> &'a Field {
+        &self.binding.0[position]
+    }
+
     /// Gives `visit` the undecoded values of `field`, or of the whole event. Returns whether the field is present.
     pub fn for_each_value(&self, field: Option<&str>, visit: impl FnMut(Value<'a>)) -> bool {
         let Some(name) = field else {
@@ -127,7 +131,7 @@ impl Fields for Sample {
 
 impl Serialize for Sample {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = indexmap::IndexMap::<&str, Vec<Option<&str>>>::new();
+        let mut fields = IndexMap::<&str, Vec<Option<&str>>>::new();
         self.values.iter().for_each(|(name, value)| fields.entry(name).or_default().push(value.as_deref()));
         let mut map = serializer.serialize_map(Some(fields.len()))?;
         for (name, values) in fields {

@@ -17,6 +17,7 @@ use crate::time::parse_time;
 /// A record with more values in wanted fields is reported, which bounds a reader's memory.
 const MAX_VALUES: usize = 500_000;
 const MAX_ENTITIES_PER_FIELD: usize = 32;
+const MAX_REMEMBERED: usize = 2000;
 const NONE: u32 = u32::MAX;
 
 /// Which value of a key counts when an object repeats the key. JSON leaves that open and programs disagree.
@@ -108,7 +109,8 @@ pub struct Reader<'s> {
     projection: Projection<'s>,
     repaired: String,
     clues: Vec<u32>,
-    lowercase: Vec<u8>,
+    /// For each clue, the numbers of the undecoded values seen so far.
+    clue_values: Vec<HashMap<Box<[u8]>, u32>>,
     kind_by_clues: HashMap<Box<[u32]>, usize>,
     kinds: Vec<Vec<SourceId>>,
 }
@@ -123,8 +125,9 @@ impl<'s> Reader<'s> {
             appearances: 0,
             repeats_a_key: false,
         };
-        let (repaired, clues, lowercase, kind_by_clues, kinds) = Default::default();
-        Reader { schema, projection, repaired, clues, lowercase, kind_by_clues, kinds }
+        let (repaired, clues, kind_by_clues, kinds) = Default::default();
+        let clue_values = vec![HashMap::default(); schema.clues.len()];
+        Reader { schema, projection, repaired, clues, clue_values, kind_by_clues, kinds }
     }
 
     /// Finds the wanted fields in `record` and recognises its sources.
@@ -148,17 +151,24 @@ impl<'s> Reader<'s> {
         };
 
         self.clues.clear();
-        for clue in schema.clues.values() {
+        for (clue, known) in schema.clues.values().zip(&mut self.clue_values) {
             let mut number = Clue::ABSENT;
             event.for_each_value(&clue.field, |value| {
                 if number > Clue::OTHER {
                     return;
                 }
                 number = Clue::OTHER;
-                if let Some(text) = (!clue.values.is_empty()).then(|| value.into_text()).flatten() {
-                    self.lowercase.clear();
-                    self.lowercase.extend(text.trim_ascii().bytes().map(|byte| byte.to_ascii_lowercase()));
-                    number = clue.values.get(self.lowercase.as_slice()).copied().unwrap_or(Clue::OTHER);
+                if !clue.values.is_empty() {
+                    number = known.get(value.bytes()).copied().unwrap_or_else(|| {
+                        let number = value
+                            .clone()
+                            .into_text()
+                            .and_then(|text| clue.values.get(&text.trim().to_ascii_lowercase()).copied());
+                        if known.len() < MAX_REMEMBERED && value.bytes().len() < 256 {
+                            known.insert(value.bytes().into(), number.unwrap_or(Clue::OTHER));
+                        }
+                        number.unwrap_or(Clue::OTHER)
+                    });
                 }
             });
             self.clues.push(number);
@@ -169,7 +179,7 @@ impl<'s> Reader<'s> {
             if kind == self.kinds.len() {
                 self.kinds.push(sources);
             }
-            if self.kind_by_clues.len() < 10_000 {
+            if self.kind_by_clues.len() < MAX_REMEMBERED {
                 self.kind_by_clues.insert(self.clues.as_slice().into(), kind);
             }
             kind
@@ -278,11 +288,14 @@ impl<'a> Event<'a> {
         entities
     }
 
-    fn visit_name(&self, name: Name, visit: &mut dyn FnMut(Value<'a>)) -> bool {
-        let chain = std::iter::successors(self.found.get(self.slots[name.slot as usize].0 as usize), |found| {
-            self.found.get(found.next as usize)
-        });
+    fn visit_name(&self, name: Name, visit: &mut impl FnMut(Value<'a>)) -> bool {
+        let Some(first) = self.found.get(self.slots[name.slot as usize].0 as usize) else { return false };
         let token = |found: &Found| &self.record[found.token.start as usize..found.token.end as usize];
+        if first.next == NONE && first.spelling == name.spelling {
+            visit(Value(token(first).into()));
+            return true;
+        }
+        let chain = std::iter::successors(Some(first), |found| self.found.get(found.next as usize));
         // An object answers only to its exact name: Winlogbeat's `user` is not the `User` of a rule.
         let merit = |found: &Found| match (token(found)[0] != b'{', found.spelling == name.spelling) {
             (false, false) => None,

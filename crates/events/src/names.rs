@@ -65,12 +65,17 @@ struct Path {
     text: String,
     answers: Box<[Answer]>,
     children: HashMap<Box<[u8]>, PathId>,
+    parent: PathId,
+    key: Box<[u8]>,
+    /// The path that came after this one last time.
+    follower: PathId,
 }
 
 pub(crate) struct Paths<'a> {
     vocabulary: &'a Vocabulary,
     wrappers: &'a Wrappers,
     known: Vec<Path>,
+    previous: PathId,
 }
 
 impl<'a> Paths<'a> {
@@ -78,7 +83,7 @@ impl<'a> Paths<'a> {
     const UNWANTED: PathId = 1;
 
     pub fn new(vocabulary: &'a Vocabulary, wrappers: &'a Wrappers) -> Self {
-        Paths { vocabulary, wrappers, known: vec![Path::default(), Path::default()] }
+        Paths { vocabulary, wrappers, known: vec![Path::default(), Path::default()], previous: Self::ROOT }
     }
 
     /// Called between records, since logs that use data as keys have no end of paths.
@@ -90,10 +95,15 @@ impl<'a> Paths<'a> {
 
     #[inline]
     pub fn child(&mut self, parent: PathId, key: &[u8]) -> PathId {
-        match self.known[parent as usize].children.get(key) {
-            Some(&child) => child,
-            None => self.learn(parent, key),
+        // A log writes its keys in the same order time after time, which saves most look-ups.
+        let mut child = self.known[self.previous as usize].follower;
+        let expected = &self.known[child as usize];
+        if child <= Self::UNWANTED || expected.parent != parent || *expected.key != *key {
+            child = self.known[parent as usize].children.get(key).copied().unwrap_or_else(|| self.learn(parent, key));
+            self.known[self.previous as usize].follower = child;
         }
+        self.previous = child;
+        child
     }
 
     #[inline]
@@ -118,7 +128,7 @@ impl<'a> Paths<'a> {
             return Self::UNWANTED;
         }
         let child = self.known.len() as PathId;
-        self.known.push(Path { text, answers, children: HashMap::default() });
+        self.known.push(Path { text, answers, parent, key: key.into(), ..Path::default() });
         self.known[parent as usize].children.insert(key.into(), child);
         child
     }

@@ -26,7 +26,7 @@ pub(crate) enum Place {
 pub(crate) struct Clue {
     pub field: Field,
     /// The values that some source asks for, numbered from [`Clue::OTHER`] + 1.
-    pub values: HashMap<Box<[u8]>, u32>,
+    pub values: HashMap<String, u32>,
 }
 
 impl Clue {
@@ -108,7 +108,7 @@ impl Schema {
         let known = &mut entry.or_insert(Clue { field, values: HashMap::default() }).values;
         let numbers = values.into_iter().flat_map(Values::lowercase).map(|value| {
             let next = Clue::OTHER + 1 + known.len() as u32;
-            *known.entry(value.into_bytes().into()).or_insert(next)
+            *known.entry(value).or_insert(next)
         });
         (index, kind(numbers.collect()))
     }

@@ -2,15 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use indexmap::IndexMap;
 use squelch_rules::{Clause, Position, fold};
 
+use super::finder::Finder;
 use super::literals::Required;
 use crate::test_holds;
-
-/// A DFA searches about three times as fast as the compact automaton, but is costly to build for many literals.
-const MAX_DFA_LITERAL_BYTES: usize = 6000;
 
 /// What finding a literal means. Leaves are the plan's numbers for its clauses.
 #[derive(Default)]
@@ -25,7 +22,7 @@ struct Uses {
 pub(super) struct Index {
     literals: IndexMap<String, Uses, foldhash::fast::RandomState>,
     /// Built on first use, since many logs lack some of the fields that rules read.
-    automaton: OnceLock<AhoCorasick>,
+    finder: OnceLock<Finder>,
 }
 
 impl Index {
@@ -54,19 +51,12 @@ impl Index {
 
     /// Adds the leaves that hold for `text`, some of them more than once.
     pub fn search(&self, text: &str, leaves: &mut Vec<u32>) {
-        let automaton = self.automaton.get_or_init(|| {
-            let small = self.literals().map(str::len).sum::<usize>() <= MAX_DFA_LITERAL_BYTES;
-            let kind = if small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
-            AhoCorasick::builder()
-                .kind(Some(kind))
-                .build(self.literals())
-                .expect("limits on rules keep the automaton addressable")
-        });
+        let finder = self.finder.get_or_init(|| Finder::new(&Vec::from_iter(self.literals())));
         let folded = fold(text);
         let mut seen = foldhash::HashSet::default();
-        for found in automaton.find_overlapping_iter(&folded) {
-            let uses = &self.literals[found.pattern().as_usize()];
-            let (at_start, at_end) = (found.start() == 0, found.end() == folded.len());
+        finder.find(folded.as_bytes(), |literal, start, end| {
+            let uses = &self.literals[literal];
+            let (at_start, at_end) = (start == 0, end == folded.len());
             if at_start || at_end {
                 let fits = |position| match position {
                     Position::Start => at_start,
@@ -75,12 +65,12 @@ impl Index {
                 };
                 leaves.extend(uses.anchored.iter().filter(|(_, position)| fits(*position)).map(|(leaf, _)| leaf));
             }
-            if !(uses.anywhere.is_empty() && uses.to_verify.is_empty()) && seen.insert(found.pattern()) {
+            if !(uses.anywhere.is_empty() && uses.to_verify.is_empty()) && seen.insert(literal) {
                 leaves.extend(&uses.anywhere);
                 let verified =
                     uses.to_verify.iter().filter(|(_, clause, test)| test_holds(&clause.tests[*test], text, &folded));
                 leaves.extend(verified.map(|(leaf, ..)| leaf));
             }
-        }
+        });
     }
 }

@@ -5,6 +5,7 @@
 //! rules that one of those clauses triggers are then evaluated. Log values repeat heavily, so each thread
 //! remembers the clauses that held for a value, and mostly neither decodes nor searches it again.
 
+mod finder;
 mod index;
 mod keywords;
 mod literals;
@@ -94,10 +95,10 @@ impl<'a> Matcher<'a> {
 fn route<'a>(groups: &'a Groups, schema: &Schema, event: Event) -> Vec<Stop<'a>> {
     let stop = |(index, (logsource, group)): (usize, (&LogSource, &'a Group))| {
         let source = schema.source_for(logsource, event.sources());
-        (source.is_some() || logsource.is_any()).then(|| Stop {
-            group: index,
-            plan: group.plan.get_or_init(|| Plan::new(&group.rules)),
-            binding: Binding::new(schema, source, group.rules.iter().flat_map(|(_, condition)| condition.fields())),
+        (source.is_some() || logsource.is_any()).then(|| {
+            let plan = group.plan.get_or_init(|| Plan::new(&group.rules));
+            let names = plan.indexed_fields().chain(group.rules.iter().flat_map(|(_, condition)| condition.fields()));
+            Stop { group: index, plan, binding: Binding::new(schema, source, names) }
         })
     };
     groups.0.iter().enumerate().filter_map(stop).collect()

@@ -111,6 +111,11 @@ impl Plan {
         }
     }
 
+    /// The binding that [`Plan::find`] is given must start with these, so that fields are found by position.
+    pub fn indexed_fields(&self) -> impl Iterator<Item = &str> {
+        self.fields.keys().map(|name| name.as_deref().unwrap_or_default())
+    }
+
     /// Adds the rules that match `event` to `matched`.
     pub fn find(&self, event: Bound, scratch: &mut Scratch, matched: &mut Vec<usize>) {
         scratch.event += 1;
@@ -148,7 +153,7 @@ impl Plan {
         if screen.is_some_and(|screen| !screen.may_match(event.event.record(), &mut scratch.lowercase)) {
             return;
         }
-        event.for_each_value(name.as_deref(), |value| {
+        let mark = |value: Value| {
             let mut fresh = Vec::new();
             let leaves: &[u32] = match scratch.values[field].get(value.bytes()) {
                 Some(leaves) => leaves,
@@ -169,7 +174,11 @@ impl Plan {
                     }
                 }
             }
-        });
+        };
+        match name {
+            Some(_) => _ = event.event.for_each_value(event.field_at(field), mark),
+            None => event.event.for_each_scalar(mark),
+        }
     }
 }
 
