@@ -143,6 +143,14 @@ impl Schema {
         accepted.min_by_key(|&source| self.logsource(source).attributes().count())
     }
 
+    /// For an unrecognised event that is known to fit `wanted`: the source whose other field names may help.
+    pub fn likely_source(&self, wanted: &LogSource) -> Option<SourceId> {
+        let has_names = |&source: &usize| {
+            !self.mapping.sources[source].fields.is_empty() && wanted.accepts(&self.logsources[source])
+        };
+        (0..self.mapping.sources.len()).filter(|_| wanted.category.is_some()).find(has_names).map(SourceId)
+    }
+
     /// The sources of an event whose clues have these values.
     pub(crate) fn sources(&self, clues: &[u32]) -> Vec<SourceId> {
         let holds = |(clue, requirement): &(usize, Requirement)| match requirement {

@@ -2,13 +2,16 @@
 
 #![warn(missing_docs)]
 
+mod checkout;
 pub mod client;
+pub mod describe;
 mod file;
 pub mod git;
 pub mod markdown;
 pub mod publish;
 pub mod validator;
 
+pub use checkout::Checkout;
 pub use file::File;
 
 /// A regular expression from a literal, compiled on first use.

@@ -186,6 +186,11 @@ impl Condition {
     pub fn canonical(&self) -> String {
         Normal::of(self, false).text()
     }
+
+    /// Whether every event that satisfies this condition satisfies `other`, as far as their structure shows.
+    pub fn implies(&self, other: &Condition) -> bool {
+        Normal::of(self, false).implies(&Normal::of(other, false))
+    }
 }
 
 impl Clause {
@@ -200,6 +205,7 @@ impl Clause {
 }
 
 /// A condition with its negations pushed down to single tests.
+#[derive(PartialEq)]
 enum Normal {
     Test(String),
     Group { all: bool, parts: Vec<Normal> },
@@ -233,6 +239,20 @@ impl Normal {
             }
         }
         if parts.len() == 1 { parts.remove(0) } else { Normal::Group { all, parts } }
+    }
+
+    fn implies(&self, other: &Normal) -> bool {
+        match (self, other) {
+            _ if self == other => true,
+            (_, Normal::Group { all: true, parts }) => parts.iter().all(|part| self.implies(part)),
+            (Normal::Group { all: false, parts }, _) => parts.iter().all(|part| part.implies(other)),
+            _ => {
+                let through_a_conjunct =
+                    matches!(self, Normal::Group { parts, .. } if parts.iter().any(|part| part.implies(other)));
+                through_a_conjunct
+                    || matches!(other, Normal::Group { parts, .. } if parts.iter().any(|part| self.implies(part)))
+            }
+        }
     }
 
     fn text(self) -> String {

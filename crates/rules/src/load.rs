@@ -91,10 +91,32 @@ impl RuleSet {
         set
     }
 
+    /// The rules of one file, whatever they refer to outside it.
+    pub fn parse_alone(file: &Arc<RuleFile>, context: &Context) -> Vec<Rule> {
+        let rule = |document| if let Ok(Document::Rule(rule)) = document { Some(*rule) } else { None };
+        parse_file(file, context).into_iter().filter_map(rule).collect()
+    }
+
     /// The rules with this id, else this name, else this title, in any letter case.
     pub fn find(&self, name: &str) -> &[usize] {
         let name = name.trim().to_lowercase();
         self.index.iter().find_map(|index| index.get(&name)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The rules whose text or filters differ in `later`, each with its version there if it still has one.
+    pub fn edited_in<'a>(&self, later: &'a RuleSet) -> Vec<(usize, Option<&'a Rule>)> {
+        let filters = |rule: &Rule| Vec::from_iter(rule.filters.iter().map(|filter| filter.condition.canonical()));
+        // Git may change line endings on checkout.
+        let is_same = |old: &Rule, new: &Rule| {
+            old.text().lines().eq(new.text().lines()) && old.logic() == new.logic() && filters(old) == filters(new)
+        };
+        let edited = |(position, old): (usize, &Rule)| {
+            let named = || {
+                [old.key(), &old.title].into_iter().flat_map(|name| later.find(name)).map(|&rule| &later.rules[rule])
+            };
+            (!named().any(|new| is_same(old, new))).then(|| (position, named().next()))
+        };
+        self.rules.iter().enumerate().filter_map(edited).collect()
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &Diagnostic> {

@@ -1,6 +1,5 @@
 //! Text with wildcards.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use crate::Position;
@@ -98,16 +97,6 @@ impl Pattern {
         strip_end(last, rest)
             .and_then(|rest| stretches.try_fold(rest, |rest, stretch| after_first(stretch, rest)))
             .is_some()
-    }
-
-    /// A value that matches, with `filler` for each `*`.
-    pub fn example(&self, filler: &str) -> String {
-        let text = |part| match part {
-            &Part::Text(ref text) => Cow::from(text),
-            Part::One => "x".into(),
-            Part::Any => filler.into(),
-        };
-        self.parts.iter().map(text).collect()
     }
 }
 

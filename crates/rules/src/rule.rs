@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use squelch_records::{LogSource, Severity};
 
-use crate::{Condition, Correlation, RuleFile, Span};
+use crate::{Condition, Correlation, RuleFile, Span, yaml};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -68,6 +68,13 @@ impl Rule {
             Body::Detection(condition) => format!("{:?} {}", self.logsource, condition.canonical()),
             Body::Correlation(correlation) => correlation.canonical(),
         }
+    }
+
+    /// The rule's document as it is written, comments included.
+    pub fn text(&self) -> &str {
+        let document =
+            yaml::documents(&self.file.text).into_iter().find(|document| document.contains(&self.span.start));
+        &self.file.text[document.unwrap_or_default()]
     }
 
     /// The file and line where the rule starts.

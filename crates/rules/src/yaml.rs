@@ -117,6 +117,11 @@ pub fn documents(text: &str) -> Vec<Span> {
     markers.chain([text.len()]).map(|end| std::mem::replace(&mut start, end)..end).filter(has_content).collect()
 }
 
+/// The document that holds the byte at `offset`, if it parses.
+pub fn document_at(text: &str, offset: usize) -> Option<Node<'_>> {
+    parse(text, &documents(text).into_iter().find(|document| document.contains(&offset))?).ok()?
+}
+
 /// Parses the document at `span` of `text`. An empty one is `None`.
 pub fn parse<'a>(text: &'a str, span: &Span) -> Result<Option<Node<'a>>, Fault> {
     let mut options = granit_parser::Options::default();

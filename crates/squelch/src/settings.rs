@@ -6,12 +6,19 @@ use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use squelch_events::{AlertFormat, Mapping};
+use squelch_forge::client::ForgeSettings;
+use squelch_forge::validator::ValidatorSettings;
+use squelch_tune::{Knowledge, KnowledgeSettings, TuneSettings};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub logs: Mapping,
     pub alerts: AlertFormat,
+    pub tune: TuneSettings,
+    knowledge: KnowledgeSettings,
+    pub validator: Option<ValidatorSettings>,
+    pub forge: Option<ForgeSettings>,
     placeholders: IndexMap<String, Vec<String>>,
 }
 
@@ -22,6 +29,14 @@ impl Settings {
         };
         let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
         toml::from_str(&encoding_rs::UTF_8.decode(&bytes).0).with_context(|| path.display().to_string())
+    }
+
+    pub fn knowledge(&self) -> Result<Knowledge> {
+        Knowledge::new(&self.knowledge).context("a pattern under [knowledge] is not valid")
+    }
+
+    pub fn base_branch(&self) -> Option<&str> {
+        self.forge.as_ref()?.base_branch.as_deref()
     }
 
     pub fn rule_context(&self) -> squelch_rules::Context {

@@ -9,11 +9,7 @@ use crate::{Exclusion, Matcher, Rule, RuleFile, Splice, Term};
 /// The insertions that make `rule` leave out `exclusions`.
 pub(crate) fn exclude(rule: &Rule, exclusions: &[Exclusion]) -> Result<Vec<Splice>, String> {
     let file = &*rule.file;
-    let document = yaml::documents(&file.text)
-        .into_iter()
-        .find(|document| document.contains(&rule.span.start))
-        .unwrap_or_default();
-    let root = yaml::parse(&file.text, &document).ok().flatten().ok_or("the rule no longer parses")?;
+    let root = yaml::document_at(&file.text, rule.span.start).ok_or("the rule no longer parses")?;
     let detection = root.get("detection").ok_or("the rule has no detection to edit")?;
     let (condition_key, conditions) = detection.entry("condition").ok_or("the rule has no condition")?;
 

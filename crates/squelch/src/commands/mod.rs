@@ -1,6 +1,11 @@
+mod evidence;
 mod explain;
 mod inputs;
+mod noisy;
+mod repository;
 mod scan;
+mod test;
+mod tune;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -11,6 +16,9 @@ use crate::settings::Settings;
 pub enum Command {
     Scan(scan::Scan),
     Explain(explain::Explain),
+    Noisy(noisy::Noisy),
+    Tune(tune::Tune),
+    Test(test::Test),
 }
 
 pub enum Outcome {
@@ -30,6 +38,9 @@ impl Command {
         match self {
             Command::Scan(command) => command.run(settings),
             Command::Explain(command) => command.run(settings),
+            Command::Noisy(command) => command.run(settings),
+            Command::Tune(command) => command.run(settings),
+            Command::Test(command) => command.run(settings),
         }
     }
 }

@@ -1,0 +1,169 @@
+//! The rules folder that a command changes: in the work tree, or as the main branch has it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use squelch_connect::http::Backoff;
+use squelch_forge::publish::{self, Publisher};
+use squelch_forge::{Checkout, client};
+use squelch_rules::{RuleFile, RuleSet};
+use squelch_tune::{Evidence, FileEdit};
+
+use super::inputs::{checked, load_rules};
+use crate::console;
+use crate::settings::Settings;
+
+pub struct Rules {
+    pub set: RuleSet,
+    /// Absent when the rules are those of the work tree.
+    committed: Option<BTreeMap<PathBuf, Arc<RuleFile>>>,
+}
+
+impl Rules {
+    pub fn in_work_tree(folder: &Path, settings: &Settings) -> Result<Rules> {
+        Ok(Rules { set: load_rules(&[folder.to_owned()], settings)?, committed: None })
+    }
+
+    pub fn on_main(checkout: &Checkout, settings: &Settings) -> Result<Rules> {
+        let files = checkout.files()?;
+        let place = format!("`{}` on {}", checkout.folder, checkout.main.name);
+        Ok(Rules {
+            set: checked(checkout.rules(&files, &settings.rule_context()), &[place.into()])?,
+            committed: Some(files),
+        })
+    }
+
+    /// Another file from where the rules came from.
+    pub fn file(&self, path: &Path) -> Option<Arc<RuleFile>> {
+        match &self.committed {
+            Some(files) => files.get(path).cloned(),
+            None => fs::read(path).ok().map(|bytes| RuleFile::new(path, bytes)),
+        }
+    }
+
+    /// The rules that `name` is the id, exact name or path of. Only loaded rules answer, so none outside the folder does.
+    pub fn named(&self, name: &str, folder: &Path) -> Result<Vec<usize>> {
+        let rules = &self.set.rules;
+        let is_exact = |&rule: &usize| {
+            let rule = &rules[rule];
+            rule.id.as_ref().is_some_and(|id| id.eq_ignore_ascii_case(name))
+                || rule.name.as_deref() == Some(name)
+                || rule.title == name
+        };
+        let by_name: Vec<_> = self.set.find(name).iter().copied().filter(is_exact).collect();
+        let paths = [PathBuf::from(name), folder.join(name)].map(|path| std::path::absolute(path).ok());
+        let by_path: Vec<_> = (0..rules.len())
+            .filter(|&rule| paths.contains(&std::path::absolute(&rules[rule].file.path).ok()))
+            .collect();
+        match (&by_name[..], &by_path[..]) {
+            ([_], _) => Ok(by_name),
+            ([], []) => bail!("no rule in {} has the id, exact name or path `{name}`", folder.display()),
+            ([], _) => Ok(by_path),
+            _ => bail!(
+                "`{name}` names several rules: {}; give its path",
+                console::some_of(by_name.iter().map(|&rule| rules[rule].location()), 5)
+            ),
+        }
+    }
+}
+
+pub fn checkout(folder: &Path, settings: &Settings) -> Result<Option<Checkout>> {
+    Ok(Checkout::open(folder, settings.base_branch())?)
+}
+
+pub fn required<'a>(checkout: Option<&'a Checkout>, flag: &str) -> Result<&'a Checkout> {
+    checkout.with_context(|| format!("{flag} needs the rules to be in a git repository with a main branch"))
+}
+
+/// Finds each rule's last real change, and with `split`, forgets the benign alerts from before it.
+pub fn last_changes(
+    checkout: &Checkout,
+    set: &RuleSet,
+    evidence: &mut Evidence,
+    split: bool,
+    settings: &Settings,
+) -> Result<BTreeMap<usize, jiff::Timestamp>> {
+    let rules: Vec<_> = (0..set.rules.len()).filter(|&rule| !evidence.rules[rule].is_empty()).collect();
+    let changes = checkout.last_real_changes(set, &rules, &settings.tune.bot_authors)?;
+    let times: BTreeMap<_, _> =
+        rules.into_iter().zip(changes).filter_map(|(rule, change)| Some((rule, change?.time))).collect();
+    if split {
+        times.iter().for_each(|(&rule, &time)| evidence.rules[rule].keep_since(time));
+        if checkout.repo.is_shallow()? {
+            console::warning("this clone is shallow, so a rule's last change may not be known");
+        }
+    }
+    Ok(times)
+}
+
+/// Replaces a file in one step, and only if it is still as it was read.
+pub fn write(edit: &FileEdit) -> Result<()> {
+    let write = || -> Result<()> {
+        let path = fs::canonicalize(&edit.after.path).or_else(|_| std::path::absolute(&edit.after.path))?;
+        let now = fs::read(&path).ok();
+        ensure!(now.as_ref() == edit.before.as_ref().map(|before| &before.bytes), "it has changed since it was read");
+        let folder = path.parent().context("it is not a file")?;
+        fs::create_dir_all(folder)?;
+        if now.is_none() {
+            return Ok(fs::write(&path, &edit.after.bytes)?);
+        }
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(&edit.after.bytes)?;
+        file.as_file().set_permissions(fs::metadata(&path)?.permissions())?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(&path).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {}", edit.after.path.display()))
+}
+
+pub fn publisher(checkout: &Checkout, settings: &Settings) -> Result<Publisher> {
+    let forge = settings.forge.as_ref().context("--open-mr needs a [forge] table in squelch.toml")?;
+    ensure!(
+        !checkout.main.unpushed,
+        "{} has commits that are not pushed, so the forge does not know the rules as they are here",
+        checkout.main.name
+    );
+    Ok(Publisher::new(
+        client::connect(forge, std::slice::from_ref(&checkout.folder), Backoff::default())?,
+        forge.max_open,
+    ))
+}
+
+/// What became of a request, for programs and for people.
+#[derive(serde::Serialize)]
+pub struct Published {
+    pub title: String,
+    pub status: &'static str,
+    pub detail: String,
+}
+
+impl Published {
+    pub fn attempt(publisher: &mut Publisher, request: &publish::Request) -> Published {
+        let (status, detail) = match publisher.publish(request) {
+            Ok(publish::Outcome::Opened(url)) => ("opened", url),
+            Ok(publish::Outcome::AlreadyOpen(url)) => ("already_open", url),
+            Ok(publish::Outcome::Rejected(url)) => ("rejected_before", url),
+            Ok(publish::Outcome::AlreadyMerged(url)) => ("already_merged", url),
+            Ok(publish::Outcome::Deferred) => ("deferred", "enough requests are open".into()),
+            Ok(publish::Outcome::Outdated(path)) => {
+                ("failed", format!("{path} has changed on the forge; fetch and run again"))
+            }
+            Err(error) => ("failed", error.to_string()),
+        };
+        Published { title: request.title.clone(), status, detail }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.status == "failed"
+    }
+}
+
+impl std::fmt::Display for Published {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {} ({})", self.title, self.status.replace('_', " "), self.detail)
+    }
+}

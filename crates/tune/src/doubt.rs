@@ -1,0 +1,66 @@
+//! People close real attacks as benign. A closure that looks like one is not mined.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Serialize;
+use squelch_records::{Count, shorten};
+
+use crate::Knowledge;
+use crate::roles::{Facts, Role};
+
+/// Benign closures that deserve a second look, for one reason and value.
+#[derive(Clone, Debug, Serialize)]
+pub struct Doubt {
+    pub why: String,
+    pub field: String,
+    pub value: String,
+    pub alerts: usize,
+    /// Ids, or else places, of the first few.
+    pub examples: Vec<String>,
+}
+
+impl std::fmt::Display for Doubt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} with {} in {}", Count(self.alerts, "closure"), self.why, self.field)?;
+        if self.value.is_empty() { Ok(()) } else { write!(f, ": {}", self.value) }
+    }
+}
+
+/// The programs and scripts that a command names, with their folders where it gives them.
+pub(crate) fn programs_in(command: &str) -> impl Iterator<Item = &str> {
+    const KINDS: &str =
+        "exe|com|scr|dll|ps1|psm1|bat|cmd|vbs|vbe|js|jse|wsf|hta|sct|msi|jar|py|pl|rb|php|sh|csproj|cpl";
+    static NAMED: LazyLock<Regex> = LazyLock::new(|| {
+        let windows = r#"[a-z]:\\(?:[^\\:"'<>|\n/]+\\)*[^\\:"'<>|\n/]+?"#;
+        let bare = r#"[^\s"'=;&|(<>,]+"#;
+        Regex::new(&format!(
+            r"(?i)(?:{windows}|{bare})\.(?:{KINDS})(?-u:\b)|(?:^|\s)/(?:tmp|var/tmp|dev/shm|home)/{bare}"
+        ))
+        .expect("it is valid")
+    });
+    NAMED.find_iter(command).map(|found| found.as_str().trim_start())
+}
+
+/// Why a benign closure of this event looks wrong, if it does.
+pub(crate) fn doubt(facts: &Facts, knowledge: &Knowledge) -> Option<Doubt> {
+    facts.iter().find_map(|fact| {
+        let program = |path| knowledge.doubtful_programs.first_in(path).map(|why| (why, path));
+        let (why, value) = match fact.role {
+            Role::Program | Role::Parent => program(fact.value),
+            Role::File => knowledge.doubtful_files.first_in(fact.value).map(|why| (why, fact.value)),
+            Role::Command | Role::ParentCommand | Role::Script | Role::Text | Role::Content => {
+                let in_text = knowledge.doubtful_commands.first_in(fact.value).map(|why| (why, ""));
+                in_text.or_else(|| programs_in(fact.value).find_map(program))
+            }
+            _ => None,
+        }?;
+        Some(Doubt {
+            why: why.to_owned(),
+            field: fact.field.to_owned(),
+            value: shorten(value, 200),
+            alerts: 0,
+            examples: Vec::new(),
+        })
+    })
+}

@@ -1,0 +1,33 @@
+//! Finds the exclusion that quiets a rule, and proves it.
+//!
+//! [`Evidence`] holds what people closed. The miner describes the benign part in conditions that an attacker
+//! cannot cheaply meet, the bypass check tries them as that attacker, and the gates and flags make the proof.
+
+mod alternatives;
+mod bypass;
+mod cases;
+mod choices;
+mod doubt;
+mod evidence;
+mod knowledge;
+mod mine;
+mod noisy;
+mod prove;
+mod request;
+mod roles;
+mod stamp;
+mod tuner;
+mod witness;
+
+pub use alternatives::Alternative;
+pub use bypass::{Bypass, BypassReport};
+pub use cases::{Case, CaseResult, Expect, cases_path, run_cases};
+pub use choices::{CHOICES_FILE, Choices, RuleChoices};
+pub use doubt::Doubt;
+pub use evidence::{Counts, Evidence, Gatherer, Intake, RuleEvidence};
+pub use knowledge::{Knowledge, KnowledgeSettings};
+pub use noisy::{Noise, rank};
+pub use prove::{Backtest, Proposal, Spread};
+pub use request::{FileEdit, Placement, Request, requests};
+pub use stamp::Stamp;
+pub use tuner::{LaterCheck, Outcome, Report, TuneSettings, Tuner};

@@ -1,0 +1,279 @@
+//! Describes benign events by a few field conditions that an attacker cannot cheaply satisfy.
+//!
+//! Each value has some [`forms`]: itself, itself with its numbers open, its folder. A candidate is up to three
+//! forms of one event, among them one that says who acted. Candidates are taken greedily by the alerts that they
+//! add, unless they cover an attack or the bypass check defeats them. Then those that differ in one value become
+//! lists, and each is narrowed by whatever else its events have in common.
+
+mod forms;
+mod polish;
+
+use std::cell::OnceCell;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use squelch_engine::{Sample, evaluate};
+use squelch_rules::{Condition, Exclusion, Matcher, Term, fold};
+
+use crate::bypass::{Attacker, Bypass};
+use crate::roles::{Facts, Role};
+use forms::{Breadth, Form};
+
+/// One closure is an anecdote.
+const MIN_SUPPORT: usize = 2;
+/// The events of a candidate that the bypass check starts from.
+const SEEDS: usize = 12;
+const MAX_PICKS: usize = 150;
+
+/// A distinct benign event.
+#[derive(Clone, Copy)]
+pub(crate) struct Example<'a> {
+    pub sample: &'a Sample,
+    pub alerts: usize,
+    /// The hosts that it was seen on, hashed into bits.
+    pub hosts: u64,
+}
+
+pub(crate) struct Miner<'a> {
+    pub attacker: &'a Attacker<'a>,
+    /// No exclusion may cover one of these.
+    pub must_fire: &'a [&'a Sample],
+    /// Whether the rule's language and the engineer allow a term.
+    pub allows: &'a dyn Fn(&Term) -> bool,
+    /// Whether the engineer has turned these terms down.
+    pub is_rejected: &'a dyn Fn(&[Term]) -> bool,
+}
+
+/// Why the candidate with the most alerts behind it was dropped.
+#[derive(Clone, Debug)]
+pub(crate) enum Obstacle {
+    CoversAttack(Vec<Term>),
+    Bypass(Vec<Term>, Bypass),
+}
+
+#[derive(Default)]
+pub(crate) struct Mined {
+    pub exclusions: Vec<Exclusion>,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// A form of some field, shared by all examples that have it.
+struct Atom {
+    role: Role,
+    breadth: Breadth,
+    term: Term,
+    /// Whether an attacker cannot cheaply satisfy it.
+    anchors: bool,
+    condition: OnceCell<Condition>,
+}
+
+impl Atom {
+    fn holds(&self, sample: &Sample) -> bool {
+        let condition = self.condition.get_or_init(|| self.term.condition().unwrap_or(Condition::constant(false)));
+        evaluate(condition, sample) == Some(true)
+    }
+}
+
+/// Positions in [`Search::atoms`], one for each field, in order.
+type Candidate = Vec<usize>;
+
+struct Search<'a> {
+    miner: &'a Miner<'a>,
+    examples: &'a [Example<'a>],
+    atoms: IndexMap<(String, Matcher, String), Atom, RandomState>,
+    /// For each example and each of its fields, its atoms from the exact one on.
+    ladders: Vec<Vec<Vec<usize>>>,
+    staged: Vec<OnceCell<Vec<Bypass>>>,
+}
+
+impl Miner<'_> {
+    pub fn mine(&self, examples: &[Example]) -> Mined {
+        let mut search = Search {
+            miner: self,
+            examples,
+            atoms: IndexMap::default(),
+            ladders: Vec::new(),
+            staged: vec![OnceCell::new(); examples.len()],
+        };
+        let mut candidates = IndexMap::<Candidate, Vec<usize>, RandomState>::default();
+        for (index, example) in examples.iter().enumerate() {
+            let facts = self.attacker.roles.facts(example.sample);
+            search.add_example(&facts);
+            search.each_candidate(index, &facts, &mut |candidate| match candidates.get_mut(candidate) {
+                Some(members) => members.push(index),
+                None => _ = candidates.insert(candidate.to_vec(), vec![index]),
+            });
+        }
+        let (picks, obstacle) = search.pick(&candidates);
+        Mined { exclusions: search.polish(picks), obstacle }
+    }
+}
+
+impl Search<'_> {
+    fn add_example(&mut self, facts: &Facts) {
+        let knowledge = self.miner.attacker.knowledge;
+        let has_program = facts.value(Role::Program).is_some();
+        let mut ladders = Vec::new();
+        for fact in facts.distinct() {
+            let anchors = match fact.role {
+                Role::Program | Role::Parent => knowledge.is_protected(fact.value),
+                // Beside a file, a hash is that file's.
+                Role::Hash => facts.is_start() || !has_program,
+                Role::Account => knowledge.is_trusted_account(fact.value),
+                Role::File => !has_program && knowledge.is_protected(fact.value),
+                Role::Origin | Role::Command | Role::Script | Role::Signer => !has_program,
+                _ => false,
+            };
+            // A person's name makes an exclusion that fits one desk, and the person is who gets phished.
+            if matches!(fact.role, Role::Account | Role::Hash | Role::Signer) && has_program && !anchors {
+                continue;
+            }
+            let mut ladder = Vec::new();
+            for Form { breadth, matcher, value } in forms::forms(fact, knowledge) {
+                let entry = self.atoms.entry((fact.field.to_owned(), matcher, fold(&value)));
+                let term = Term { field: fact.field.to_owned(), matcher, values: vec![value] };
+                if matches!(entry, indexmap::map::Entry::Occupied(_)) || (self.miner.allows)(&term) {
+                    ladder.push(entry.index());
+                    entry.or_insert(Atom { role: fact.role, breadth, term, anchors, condition: OnceCell::new() });
+                }
+            }
+            ladders
+                .extend((!ladder.is_empty() && (fact.role != Role::SignatureStatus || !has_program)).then_some(ladder));
+        }
+        ladders.sort_by_key(|ladder| self.atoms[ladder[0]].role);
+        self.ladders.push(ladders);
+    }
+
+    /// Offers each choice of up to three atoms that starts with who acted.
+    fn each_candidate(&self, example: usize, facts: &Facts, offer: &mut impl FnMut(&[usize])) {
+        let ladders = &self.ladders[example];
+        let has_program = facts.value(Role::Program).is_some();
+        for (first, ladder) in ladders.iter().enumerate() {
+            for &lead in ladder {
+                let atom = &self.atoms[lead];
+                let is_program = matches!(atom.role, Role::Program | Role::Hash);
+                if !atom.anchors || (has_program && !is_program) {
+                    continue;
+                }
+                let others: Vec<_> = ladders
+                    .iter()
+                    .enumerate()
+                    .filter(|(other, ladder)| {
+                        *other != first && !(has_program && self.atoms[ladder[0]].role == Role::Hash)
+                    })
+                    .collect();
+                // An account or an address alone would silence all that the rule could ever say about it.
+                if !matches!(atom.role, Role::Account | Role::Origin) || others.is_empty() {
+                    offer(&[lead]);
+                }
+                for (position, (_, second)) in others.iter().enumerate() {
+                    for &second in *second {
+                        offer(&[lead, second]);
+                        others[position + 1..]
+                            .iter()
+                            .flat_map(|(_, third)| *third)
+                            .for_each(|&third| offer(&[lead, second, third]));
+                    }
+                }
+            }
+        }
+    }
+
+    fn alerts(&self, members: impl IntoIterator<Item = usize>) -> usize {
+        members.into_iter().map(|member| self.examples[member].alerts).sum()
+    }
+
+    /// The exact atom that `member` has for the field of `atom`.
+    fn exact(&self, member: usize, atom: usize) -> Option<usize> {
+        self.ladders[member].iter().find(|ladder| ladder.contains(&atom)).map(|ladder| ladder[0])
+    }
+
+    /// A loose form needs different values behind it: the looser, the more.
+    fn is_earned(&self, candidate: &[usize], members: &[usize]) -> bool {
+        candidate.iter().all(|&atom| {
+            let Atom { role, breadth, term, .. } = &self.atoms[atom];
+            let needed = match (role, breadth) {
+                // A hash that is seen on one machine only is as likely to be the attacker's.
+                (Role::Hash, _) => {
+                    return members.iter().fold(0, |hosts, &member| hosts | self.examples[member].hosts).count_ones()
+                        >= 3;
+                }
+                (_, Breadth::Exact) => return true,
+                (_, Breadth::Numbered) => 2,
+                // Only a system folder has writable ones below it, and so this form. It holds every kind of program.
+                (Role::Program, _) if term.values[0].ends_with("]+$") => 6,
+                _ => 3,
+            };
+            let mut values = Vec::new();
+            members.iter().filter_map(|&member| self.exact(member, atom)).any(|value| {
+                if !values.contains(&value) {
+                    values.push(value);
+                }
+                values.len() >= needed
+            })
+        })
+    }
+
+    fn holds(&self, candidate: &[usize], sample: &Sample) -> bool {
+        candidate.iter().all(|&atom| self.atoms[atom].holds(sample))
+    }
+
+    fn terms(&self, candidate: &[usize]) -> Vec<Term> {
+        candidate.iter().map(|&atom| self.atoms[atom].term.clone()).collect()
+    }
+
+    fn obstacle(&self, candidate: &[usize], members: &[usize]) -> Option<Obstacle> {
+        if self.miner.must_fire.iter().any(|attack| self.holds(candidate, attack)) {
+            return Some(Obstacle::CoversAttack(self.terms(candidate)));
+        }
+        let seeds = members.iter().step_by(members.len().div_ceil(SEEDS));
+        let mut staged = seeds
+            .flat_map(|&seed| self.staged[seed].get_or_init(|| self.miner.attacker.stage(self.examples[seed].sample)));
+        staged
+            .find(|staged| self.holds(candidate, &staged.event))
+            .map(|staged| Obstacle::Bypass(self.terms(candidate), staged.clone()))
+    }
+
+    /// Each pick comes with the examples that it was the first to cover.
+    fn pick(
+        &self,
+        candidates: &IndexMap<Candidate, Vec<usize>, RandomState>,
+    ) -> (Vec<(Candidate, Vec<usize>)>, Option<Obstacle>) {
+        // Among equals the tightest forms win, then a path over a hash, then the fewest terms.
+        let rank = |index: usize, alerts: usize| {
+            let candidate = candidates.get_index(index).map_or(&[][..], |(candidate, _)| candidate);
+            let breadth: usize = candidate.iter().map(|&atom| self.atoms[atom].breadth as usize).sum();
+            (alerts, Reverse(breadth), Reverse(self.atoms[candidate[0]].role), Reverse(candidate.len()), Reverse(index))
+        };
+        let supported =
+            candidates.values().enumerate().map(|(index, members)| (index, self.alerts(members.iter().copied())));
+        let mut queue: BinaryHeap<_> =
+            supported.filter(|(_, alerts)| *alerts >= MIN_SUPPORT).map(|(index, alerts)| rank(index, alerts)).collect();
+        let mut covered = vec![false; self.examples.len()];
+        let (mut picks, mut first_obstacle) = (Vec::new(), None);
+        while let Some((promised, .., Reverse(index))) = queue.pop().filter(|_| picks.len() < MAX_PICKS) {
+            let Some((candidate, members)) = candidates.get_index(index) else { break };
+            let fresh: Vec<_> = members.iter().copied().filter(|&member| !covered[member]).collect();
+            let alerts = self.alerts(fresh.iter().copied());
+            // A candidate's gain only shrinks, so one that keeps its place at the top is the best.
+            if alerts < promised {
+                queue.extend((alerts >= MIN_SUPPORT).then(|| rank(index, alerts)));
+            } else if self.is_earned(candidate, members) && !(self.miner.is_rejected)(&self.terms(candidate)) {
+                match self.obstacle(candidate, members) {
+                    Some(obstacle) => _ = first_obstacle.get_or_insert(obstacle),
+                    None => {
+                        let held = (0..covered.len()).filter(|&example| {
+                            !covered[example] && self.holds(candidate, self.examples[example].sample)
+                        });
+                        let held: Vec<_> = held.collect();
+                        held.iter().for_each(|&example| covered[example] = true);
+                        picks.push((candidate.clone(), held));
+                    }
+                }
+            }
+        }
+        (picks, first_obstacle)
+    }
+}

@@ -1,0 +1,228 @@
+//! The proof that an edit carries, whoever wrote it.
+
+mod allowed;
+mod flags;
+mod numbers;
+
+use serde::Serialize;
+use squelch_engine::{Sample, evaluate};
+use squelch_records::{Count, GateKind, GateStatus, Proof};
+use squelch_rules::{Condition, Exclusion, Rule};
+
+use crate::bypass::{Attacker, BypassReport};
+use crate::evidence::{Evidence, Observation, RuleEvidence, Verdict};
+use crate::witness::witnesses;
+use crate::{Case, Expect, Knowledge, LaterCheck};
+pub(crate) use numbers::Current;
+pub use numbers::{Backtest, Spread};
+
+/// How many silenced events the bypass check starts from.
+const SEEDS: usize = 48;
+const MAX_CASES: usize = 5;
+
+/// An edit to a rule, with all that a reviewer needs.
+#[derive(Clone, Debug, Serialize)]
+pub struct Proposal {
+    /// Empty for an edit that a person wrote.
+    pub exclusions: Vec<Exclusion>,
+    #[serde(flatten)]
+    pub backtest: Backtest,
+    pub later_check: Option<LaterCheck>,
+    pub bypass: BypassReport,
+    #[serde(flatten)]
+    pub proof: Proof,
+    #[serde(skip)]
+    pub cases: Vec<Case>,
+    /// The rule as edited.
+    #[serde(skip)]
+    pub tuned: Box<Rule>,
+}
+
+/// A rule as it stands, with what is known about it.
+pub(crate) struct Before<'a> {
+    pub rule: &'a Rule,
+    pub own: &'a RuleEvidence,
+    pub evidence: &'a Evidence,
+    pub knowledge: &'a Knowledge,
+    /// The events of its must-fire cases, or why they could not be read.
+    pub must_fire_cases: &'a Result<Vec<Sample>, String>,
+}
+
+/// An unknown answer is a rule that may well fire.
+pub(crate) fn fires(condition: &Condition, sample: &Sample) -> bool {
+    evaluate(condition, sample) != Some(false)
+}
+
+impl Before<'_> {
+    /// Runs every gate but the repository's validator, the bypass check and the flags.
+    pub(crate) fn prove(&self, current: &Current, tuned: Rule, exclusions: Vec<Exclusion>) -> Proposal {
+        let [before, after] = [self.rule, &tuned].map(|rule| rule.condition().unwrap_or(Condition::constant(true)));
+        let roles = self.knowledge.roles(self.rule);
+        let still_fires: Vec<bool> = self.own.samples.keys().map(|sample| fires(&after, sample)).collect();
+        let is_silenced =
+            |observation: &&Observation| observation.sample.is_some_and(|sample| !still_fires[sample as usize]);
+        let (silenced, remaining): (Vec<_>, Vec<_>) = current.observations.iter().copied().partition(is_silenced);
+        let backtest = Backtest::new(self.own, &roles, &silenced, &remaining);
+
+        let mut proof = Proof::default();
+        proof.gate(
+            GateKind::EditApplies,
+            GateStatus::Passed,
+            "the edited file parses back to exactly the intended rule",
+        );
+        let (status, detail) = allowed::check(self.rule, &tuned);
+        proof.gate(GateKind::AllowedFields, status, detail);
+        let checked =
+            Count(current.observations.iter().filter(|observation| observation.sample.is_some()).count(), "alert");
+        proof.gate(GateKind::RuleRuns, GateStatus::Passed, format!("it compiles, and ran on the events of {checked}"));
+        self.volume_gate(&mut proof, &tuned, &backtest, &still_fires, current);
+        self.attack_gates(&mut proof, &after, &silenced, &remaining);
+
+        let built = witnesses(&before, &roles, 16);
+        let surviving: Vec<_> = built.iter().filter(|witness| fires(&after, witness)).collect();
+        let (status, detail) = match (built.len(), surviving.len()) {
+            (0, _) if backtest.after.true_positives > 0 => (
+                GateStatus::Passed,
+                "no event could be built from its selections, but a true positive still fires".into(),
+            ),
+            (0, _) => (GateStatus::Unknown, "no event could be built from the rule's own selections".into()),
+            (built, surviving) => (
+                GateStatus::passed_if(surviving > 0),
+                format!("it fires on {surviving} of {} built from its own selections", Count(built, "event")),
+            ),
+        };
+        proof.gate(GateKind::StillDetects, status, detail);
+
+        let seeds = distinct(self.own, &silenced, SEEDS);
+        // A person's exclusion may cover events that no alert shows.
+        let imagined = if exclusions.is_empty() {
+            witnesses(&Condition::All(vec![before.clone(), !after.clone()]), &roles, 8)
+        } else {
+            Vec::new()
+        };
+        let attacker = Attacker { knowledge: self.knowledge, roles: &roles, rule: &before };
+        let (bypass, caught) = attacker.check(&after, seeds.iter().copied().chain(&imagined));
+
+        let case = |name: &str, expect, sample: &Sample| Case::new(self.rule, &after, name.to_owned(), expect, sample);
+        let attacks: Vec<_> =
+            remaining.iter().copied().filter(|observation| observation.verdict == Verdict::Attack).collect();
+        let mut cases: Vec<_> = distinct(self.own, &attacks, MAX_CASES)
+            .into_iter()
+            .map(|attack| case("a known true positive", Expect::MustFire, attack))
+            .collect();
+        cases.extend(
+            surviving.first().map(|witness| case("built from the rule's own selections", Expect::MustFire, witness)),
+        );
+        cases.extend(caught.iter().take(MAX_CASES).map(|staged| case(staged.how, Expect::MustFire, &staged.event)));
+        for exclusion in &exclusions {
+            let condition = exclusion.condition().unwrap_or(Condition::constant(false));
+            let mut benign = silenced
+                .iter()
+                .filter(|observation| observation.verdict == Verdict::Benign)
+                .filter_map(|observation| observation.sample);
+            let example = benign.find(|&sample| fires(&condition, self.own.sample(sample as usize)));
+            cases.extend(example.map(|sample| {
+                case(
+                    &format!("closed as benign: {}", exclusion.name),
+                    Expect::MustNotFire,
+                    self.own.sample(sample as usize),
+                )
+            }));
+        }
+
+        let mut proposal =
+            Proposal { exclusions, backtest, later_check: None, bypass, proof, cases, tuned: Box::new(tuned) };
+        flags::raise(self, &before, &after, &silenced, &mut proposal);
+        proposal
+    }
+
+    fn volume_gate(
+        &self,
+        proof: &mut Proof,
+        tuned: &Rule,
+        backtest: &Backtest,
+        still_fires: &[bool],
+        current: &Current,
+    ) {
+        let only_narrows = match (self.rule.condition(), tuned.condition()) {
+            (Some(before), Some(after)) => after.implies(&before) && self.rule.logsource == tuned.logsource,
+            _ => self.rule.logic() == tuned.logic(),
+        };
+        let is_revived = |sample: u32| !current.fires[sample as usize] && still_fires[sample as usize];
+        let revived = self
+            .own
+            .observations
+            .iter()
+            .filter_map(|observation| observation.sample)
+            .filter(|&sample| is_revived(sample))
+            .count();
+        let (before, after) = (backtest.before.alerts, backtest.after.alerts + revived);
+        let counts = format!("{} before, {} after", Count(before, "alert"), Count(after, ""));
+        match (after > before, only_narrows) {
+            (true, _) => proof.gate(GateKind::Volume, GateStatus::Failed, counts),
+            (false, true) => {
+                proof.gate(GateKind::Volume, GateStatus::Passed, counts + ", and it can fire on nothing new")
+            }
+            (false, false) => proof.gate(
+                GateKind::Volume,
+                GateStatus::Unknown,
+                "the edit may fire on new events, which past alerts cannot show",
+            ),
+        }
+    }
+
+    fn attack_gates(
+        &self,
+        proof: &mut Proof,
+        after: &Condition,
+        silenced: &[&Observation],
+        remaining: &[&Observation],
+    ) {
+        let lost: Vec<_> = silenced.iter().filter(|observation| observation.verdict.must_fire()).collect();
+        let unseen = remaining
+            .iter()
+            .filter(|observation| observation.verdict.must_fire() && observation.sample.is_none())
+            .count();
+        let kept = remaining.iter().filter(|observation| observation.verdict == Verdict::Attack).count();
+        let (status, detail) = match lost.first().and_then(|first| first.sample) {
+            Some(first) => (
+                GateStatus::Failed,
+                format!(
+                    "{} would be lost, among them {}",
+                    Count(lost.len(), "true positive"),
+                    self.own.samples[first as usize]
+                ),
+            ),
+            None if unseen > 0 => (
+                GateStatus::Unknown,
+                format!("{} came without an event to check; give the logs with --logs", Count(unseen, "true positive")),
+            ),
+            None => (GateStatus::Passed, format!("{kept} of {} still fire", Count(kept, "known true positive"))),
+        };
+        proof.gate(GateKind::TruePositives, status, detail);
+
+        let (status, detail) = match self.must_fire_cases {
+            Err(why) => (GateStatus::Unknown, why.clone()),
+            Ok(cases) => {
+                let passing = cases.iter().filter(|case| fires(after, case)).count();
+                (
+                    GateStatus::passed_if(passing == cases.len()),
+                    format!("{passing} of {} still fire", Count(cases.len(), "must-fire case")),
+                )
+            }
+        };
+        proof.gate(GateKind::MustFireTests, status, detail);
+    }
+}
+
+/// Up to `limit` different events of `observations`, spread evenly over them.
+fn distinct<'a>(evidence: &'a RuleEvidence, observations: &[&Observation], limit: usize) -> Vec<&'a Sample> {
+    let samples = indexmap::IndexSet::<u32, foldhash::fast::RandomState>::from_iter(
+        observations.iter().filter_map(|observation| observation.sample),
+    );
+    samples
+        .iter()
+        .step_by(samples.len().div_ceil(limit).max(1))
+        .map(|&sample| evidence.sample(sample as usize))
+        .collect()
+}
