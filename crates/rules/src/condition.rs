@@ -31,6 +31,17 @@ pub struct Named {
 pub struct Opaque {
     pub text: String,
     pub span: Span,
+    pub role: Role,
+}
+
+/// What a leaf is there for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Detection,
+    /// It only selects the data, such as an index or a data model. Log files seldom carry such fields.
+    Source,
+    /// It compares with the time at which the rule runs.
+    Time,
 }
 
 /// Holds when any value of the field passes any of the tests.
@@ -42,6 +53,7 @@ pub struct Clause {
     /// The clause in a few words of the rule's own language, for people.
     pub label: String,
     pub span: Span,
+    pub role: Role,
 }
 
 #[derive(Clone, Debug)]
@@ -179,6 +191,29 @@ impl Condition {
                 Self::Named(Arc::new(Named { name: named.name.clone(), span: named.span.clone(), condition }))
             }
             Self::Clause(_) | Self::Opaque(_) => self.clone(),
+        })
+    }
+
+    /// The role that all its leaves share, or else [`Role::Detection`].
+    pub fn role(&self) -> Role {
+        let roles = self.children().iter().map(Condition::role);
+        match self {
+            Self::Clause(clause) => clause.role,
+            Self::Opaque(opaque) => opaque.role,
+            _ => roles.reduce(|a, b| if a == b { a } else { Role::Detection }).unwrap_or(Role::Detection),
+        }
+    }
+
+    /// A copy in which no leaf with this role stands in an event's way.
+    pub fn ignoring(&self, role: Role) -> Condition {
+        self.relaxed(role, true)
+    }
+
+    fn relaxed(&self, role: Role, passing: bool) -> Condition {
+        self.rewrite(&|node| match node {
+            Self::Not(inner) => Some(!inner.relaxed(role, !passing)),
+            Self::Clause(_) | Self::Opaque(_) if node.role() == role => Some(Condition::constant(passing)),
+            _ => None,
         })
     }
 

@@ -1,11 +1,12 @@
 //! What a tune leaves out of a rule, in no particular language.
 
 use std::fmt;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Clause, Condition, Pattern, Position, Regex, Test};
+use crate::{Clause, Condition, Pattern, Position, Regex, Role, RuleFile, Span, Test};
 
 /// Excludes the events for which every term holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +17,18 @@ pub struct Exclusion {
     /// One line for the rule's readers.
     #[serde(skip)]
     pub comment: String,
+}
+
+/// An exclusion as it stands in a rule, whoever wrote it.
+#[derive(Clone, Debug)]
+pub struct Excluded {
+    /// Holds for the events that are left out.
+    pub condition: Condition,
+    /// The comment above or beside it, without its markers.
+    pub comment: Option<String>,
+    /// The rule's own file, a filter's or a macro's.
+    pub file: Arc<RuleFile>,
+    pub span: Span,
 }
 
 /// Holds when the field matches any of the values.
@@ -54,13 +67,18 @@ impl Matcher {
 
 impl Term {
     pub fn condition(&self) -> Result<Condition, String> {
+        let (field, label) = (Some(self.field.clone()), self.to_string());
+        Ok(Clause { field, tests: self.tests()?, label, span: 0..0, role: Role::Detection }.into())
+    }
+
+    pub(crate) fn tests(&self) -> Result<Vec<Test>, String> {
         let mut tests = Vec::new();
         for value in &self.values {
             tests.push(self.matcher.test(value)?);
             let unpadded = crate::unpadded_hex(value).filter(|_| self.matcher == Matcher::Equals);
             tests.extend(unpadded.map(|value| self.matcher.test(&value)).transpose()?);
         }
-        Ok(Clause { field: Some(self.field.clone()), tests, label: self.to_string(), span: 0..0 }.into())
+        Ok(tests)
     }
 }
 

@@ -2,23 +2,27 @@
 
 mod condition;
 mod correlation;
+mod cql;
 mod diagnostic;
 mod edit;
 mod exclusion;
 mod file;
 mod load;
 mod pattern;
+mod query;
 mod regex;
 mod rule;
 pub mod sigma;
+mod spl;
 pub mod yaml;
 
-pub use condition::{Clause, Comparison, Condition, Named, Opaque, Position, Test, TimePart};
+pub use condition::{Clause, Comparison, Condition, Named, Opaque, Position, Role, Test, TimePart};
 pub use correlation::{Correlation, CorrelationKind};
 pub use diagnostic::{Diagnostic, Fault, Level, nearest};
-pub use exclusion::{Exclusion, Matcher, Term};
+pub use exclusion::{Excluded, Exclusion, Matcher, Term};
 pub use file::{RuleFile, Span, Splice};
 pub use load::{CASES_SUFFIX, Context, RuleSet, is_rule_file};
 pub use pattern::{Part, Pattern, fold, unpadded_hex};
+pub use query::{Place, Query};
 pub use regex::Regex;
-pub use rule::{Body, Filter, Rule};
+pub use rule::{Body, Filter, Language, Rule};

@@ -12,7 +12,8 @@ use walkdir::WalkDir;
 
 use crate::diagnostic::suggest;
 use crate::sigma::{self, Document};
-use crate::{Body, Diagnostic, Fault, Filter, Level, Rule, RuleFile, Span, yaml};
+use crate::spl::{self, Macros};
+use crate::{Body, Diagnostic, Fault, Filter, Level, Rule, RuleFile, Span, query, yaml};
 
 const MAX_FILE_BYTES: usize = 16 << 20;
 
@@ -51,10 +52,11 @@ impl RuleSet {
         Ok(RuleSet::parse(&RuleSet::read(paths)?, context))
     }
 
-    /// The rule files at and under `paths`, in name order.
+    /// The rule files at and under `paths`, in name order, and the Splunk macros that belong to them.
     pub fn read(paths: &[PathBuf]) -> io::Result<Vec<Arc<RuleFile>>> {
         let mut files = indexmap::IndexSet::new();
-        for root in paths {
+        let macros: indexmap::IndexSet<_> = paths.iter().filter_map(|path| Macros::folder_for(path)).collect();
+        for root in paths.iter().chain(&macros) {
             let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
             for entry in entries
                 .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
@@ -77,7 +79,12 @@ impl RuleSet {
 
     pub fn parse(files: &[Arc<RuleFile>], context: &Context) -> RuleSet {
         let mut set = RuleSet { context: context.clone(), ..RuleSet::default() };
-        for document in files.par_iter().flat_map_iter(|file| parse_file(file, context)).collect::<Vec<_>>() {
+        let mut macros = Macros::default();
+        for file in files {
+            macros.add(file);
+        }
+        let macros = Arc::new(macros);
+        for document in files.par_iter().flat_map_iter(|file| parse_file(file, context, &macros)).collect::<Vec<_>>() {
             match document {
                 Ok(Document::Rule(rule)) => set.rules.push(*rule),
                 Ok(Document::Filter(filter)) => set.filters.push(Arc::new(filter)),
@@ -91,10 +98,13 @@ impl RuleSet {
         set
     }
 
-    /// The rules with this id, else this name, else this title, in any letter case.
+    /// The rules with this id, else this name, else this title, in any letter case. Splunk's alerts put
+    /// `ESCU - ` and ` - Rule` around a name.
     pub fn find(&self, name: &str) -> &[usize] {
         let name = name.trim().to_lowercase();
-        self.index.iter().find_map(|index| index.get(&name)).map_or(&[], Vec::as_slice)
+        let inner = name.strip_prefix("escu - ").and_then(|name| name.strip_suffix(" - rule"));
+        let mut names = [name.as_str()].into_iter().chain(inner);
+        names.find_map(|name| self.index.iter().find_map(|index| index.get(name))).map_or(&[], Vec::as_slice)
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &Diagnostic> {
@@ -221,7 +231,11 @@ impl RuleSet {
 
 const MAX_CHAIN: usize = 8;
 
-pub(crate) fn parse_file(file: &Arc<RuleFile>, context: &Context) -> Vec<Result<Document, Diagnostic>> {
+pub(crate) fn parse_file(
+    file: &Arc<RuleFile>,
+    context: &Context,
+    macros: &Arc<Macros>,
+) -> Vec<Result<Document, Diagnostic>> {
     if file.bytes.len() > MAX_FILE_BYTES {
         let file = RuleFile::new(&file.path, "");
         return vec![
@@ -230,7 +244,13 @@ pub(crate) fn parse_file(file: &Arc<RuleFile>, context: &Context) -> Vec<Result<
     }
     let parse = |span: Span| {
         let root = yaml::parse(&file.text, &span).map_err(|fault| fault.error_in(file)).transpose()?;
-        Some(root.and_then(|root| sigma::parse(&root, file, context)))
+        if root.as_ref().is_ok_and(|root| spl::is_other_content(root, file)) {
+            return None;
+        }
+        Some(root.and_then(|root| match query::parse(&root, file, macros) {
+            Some(rule) => rule.map(|rule| Document::Rule(rule.into())).map_err(|fault| fault.error_in(file)),
+            None => sigma::parse(&root, file, context),
+        }))
     };
     yaml::documents(&file.text).into_iter().filter_map(parse).collect()
 }

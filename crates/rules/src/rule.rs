@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use squelch_records::{LogSource, Severity};
 
-use crate::{Condition, Correlation, RuleFile, Span};
+use crate::{Condition, Correlation, Query, RuleFile, Span};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -15,6 +15,9 @@ pub struct Rule {
     pub tags: Vec<String>,
     /// What the rule's authors wrote for its readers: its description, notes and known false positives.
     pub notes: Vec<String>,
+    pub language: Language,
+    /// Sigma has none.
+    pub query: Option<Query>,
     pub logsource: LogSource,
     pub body: Body,
     /// Separate filters that apply to the rule.
@@ -24,6 +27,16 @@ pub struct Rule {
     pub file: Arc<RuleFile>,
     /// The rule's document in its file.
     pub span: Span,
+}
+
+/// What a rule is written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    Sigma,
+    /// Splunk's.
+    Spl,
+    /// CrowdStrike's.
+    Cql,
 }
 
 #[derive(Clone, Debug)]
@@ -65,9 +78,18 @@ impl Rule {
     /// Text that is equal for two rules which fire on the same events, however they are written.
     pub fn logic(&self) -> String {
         match &self.body {
+            _ if let Some(query) = &self.query => {
+                format!("{:?} {}", query.flow.shape, query.flow.written(None).canonical())
+            }
             Body::Detection(condition) => format!("{:?} {}", self.logsource, condition.canonical()),
             Body::Correlation(correlation) => correlation.canonical(),
         }
+    }
+
+    /// The files that an edit of the rule may touch: its own, its filters' and its filter macro's.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<RuleFile>> {
+        let filter_macro = self.query.iter().flat_map(|query| &query.flow.filter_macro).map(|(_, text)| &text.file);
+        [&self.file].into_iter().chain(self.filters.iter().map(|filter| &filter.file)).chain(filter_macro)
     }
 
     /// The file and line where the rule starts.

@@ -252,10 +252,13 @@ fn pair_up(items: Vec<Node<'_>>) -> Result<Vec<(Node<'_>, Node<'_>)>, Fault> {
     Ok(entries)
 }
 
+/// Whether YAML can hold `c` only as an escape.
+pub(crate) fn is_awkward(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
 /// `text` as a YAML scalar, in `preferred` quotes where they can hold it.
 pub fn quote(text: &str, preferred: Style) -> String {
-    let is_awkward =
-        |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     if preferred != Style::DoubleQuoted && !text.contains(is_awkward) {
         return format!("'{}'", text.replace('\'', "''"));
     }

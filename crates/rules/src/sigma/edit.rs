@@ -29,13 +29,9 @@ pub(crate) fn exclude(rule: &Rule, exclusions: &[Exclusion]) -> Result<Vec<Splic
     } else {
         // Above the condition if that comes last, and above any comment that introduces it.
         let last = detection.entries().last().filter(|(key, _)| key.span != condition_key.span);
-        let mut at = last.map_or(file.line_start(condition_key.span.start), |(key, value)| {
+        let at = last.map_or(super::remove::comments_start(file, condition_key.span.start), |(key, value)| {
             file.line_end(value.span.end.max(key.span.end))
         });
-        let comment = format!("{}#", layout.margin);
-        while last.is_none() && at > 0 && file.text[file.line_start(at - 1)..].starts_with(&comment) {
-            at = file.line_start(at - 1);
-        }
         let line_break = file.line_break(at);
         let lines = selections.concat().join(line_break);
         splices

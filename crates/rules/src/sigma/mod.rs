@@ -4,6 +4,7 @@ mod correlation;
 mod edit;
 mod expression;
 mod modifiers;
+mod remove;
 mod selection;
 mod values;
 
@@ -13,10 +14,11 @@ use squelch_records::{LogSource, Severity};
 
 pub(crate) use edit::exclude;
 pub use edit::filter_file;
+pub(crate) use remove::{exclusions, remove};
 
 use crate::diagnostic::suggest;
 use crate::yaml::Node;
-use crate::{Body, Context, Diagnostic, Fault, Filter, Rule, RuleFile};
+use crate::{Body, Context, Diagnostic, Fault, Filter, Language, Rule, RuleFile};
 
 pub(crate) enum Document {
     Rule(Box<Rule>),
@@ -76,6 +78,8 @@ fn document(root: &Node, file: &Arc<RuleFile>, context: &Context) -> Result<Docu
         status: root.string("status"),
         tags: root.strings("tags"),
         notes: ["description", "notes", "falsepositives"].iter().flat_map(|key| root.strings(key)).collect(),
+        language: Language::Sigma,
+        query: None,
         logsource,
         body,
         filters: Vec::new(),
@@ -128,7 +132,7 @@ fn references(node: &Node) -> Result<Vec<(String, crate::Span)>, Fault> {
 }
 
 /// Points at a misspelling of `key` if there is one, else at the map that lacks it.
-fn missing(map: &Node, key: &str) -> Fault {
+pub(crate) fn missing(map: &Node, key: &str) -> Fault {
     let keys = || map.entries().iter().map(|(name, _)| name).filter(|name| name.text() != Some(key));
     let slip = crate::nearest(key, keys().filter_map(Node::text)).and_then(|slip| map.entry(slip));
     let (span, hint) = slip

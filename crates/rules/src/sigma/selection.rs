@@ -7,7 +7,7 @@ use squelch_records::shorten;
 use super::modifiers::Modifiers;
 use super::{expression, missing, values};
 use crate::yaml::Node;
-use crate::{Clause, Condition, Context, Fault, Named, Span};
+use crate::{Clause, Condition, Context, Fault, Named, Role, Span};
 
 /// Every key of `node` but the `reserved` ones is a selection.
 pub(super) fn detection(node: &Node, reserved: &[&str], text: &str, context: &Context) -> Result<Condition, Fault> {
@@ -93,6 +93,7 @@ fn field(key: &str, items: &[&Node], span: &Span, context: &Context) -> Result<C
             tests,
             label: label(key, items),
             span: span.clone(),
+            role: Role::Detection,
         });
         Ok(if modifiers.is_exists() && items[0].boolean() == Some(false) { !clause } else { clause })
     };

@@ -1,0 +1,5 @@
+mod corpus;
+mod cql;
+mod exclusions;
+mod queries;
+mod spl;
