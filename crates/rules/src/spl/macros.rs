@@ -14,6 +14,9 @@ const MAX_DEPTH: usize = 16;
 const MAX_BYTES: usize = 256 << 10;
 const RUNAWAY: &str = "its macros call themselves, or expand past 256 KB";
 
+/// A search and, if its filter macro has a file, where that starts in it and its own text.
+type Expansion = (Text, Option<(usize, Text)>);
+
 /// By name and number of arguments.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Macros(HashMap<(String, usize), Arc<Macro>>);
@@ -51,8 +54,8 @@ impl Macros {
         added
     }
 
-    /// The expanded search and, if the macro called `filter` has a file, where that starts and its own expansion.
-    pub fn expand(&self, search: &Text, filter: &str) -> Result<(Text, Option<(usize, Text)>), &'static str> {
+    /// Expands every known macro in `search`. `filter` is the name of the rule's own filter macro.
+    pub fn expand(&self, search: &Text, filter: &str) -> Result<Expansion, &'static str> {
         let mut budget = MAX_BYTES;
         let mut replacements = self.replacements(&search.value, 0, &mut budget)?;
         let mut own = None;
