@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use squelch_rules::{Condition, Context, Exclusion, Matcher, Role, Rule, RuleFile, RuleSet, Term, Test};
+use squelch_rules::{Condition, Context, Exclusion, Matcher, Part, Pattern, Role, Rule, RuleFile, RuleSet, Term, Test};
 
 pub fn load(files: &[&str]) -> RuleSet {
     let files = files.iter().enumerate().map(|(number, text)| RuleFile::new(format!("{number}.yml"), *text));
@@ -20,9 +20,9 @@ pub fn rule(files: &[&str]) -> Rule {
 pub fn show(condition: &Condition) -> String {
     let joined = |word| format!("({})", condition.children().iter().map(show).collect::<Vec<_>>().join(word));
     let test = |test: &Test| match test {
-        Test::Text(pattern) if pattern.is_cased() => format!("'{}'", pattern.example("*")),
+        Test::Text(pattern) if pattern.is_cased() => format!("'{}'", glob(pattern)),
 
-        Test::Text(pattern) => pattern.example("*"),
+        Test::Text(pattern) => glob(pattern),
         Test::Regex(regex) => format!("/{}/", regex.source()),
         Test::Field { other, .. } => format!("${other}"),
         other => format!("{other:?}"),
@@ -39,6 +39,15 @@ pub fn show(condition: &Condition) -> String {
             format!("{role}{}={}", clause.field.as_deref().unwrap_or("_"), tests.join("|"))
         }
     }
+}
+
+fn glob(pattern: &Pattern) -> String {
+    let parts = pattern.parts().iter().map(|part| match part {
+        Part::Text(text) => text.as_str(),
+        Part::One => "?",
+        Part::Any => "*",
+    });
+    parts.collect()
 }
 
 pub fn term(field: &str, matcher: Matcher, values: &[&str]) -> Term {

@@ -53,7 +53,7 @@ fn where_has_its_own_precedence_case_and_nulls() {
         r#"* | where len(a)>3 AND cidrmatch("10.0.0.0/8", ip) | regex b!="^x""#,
         r#"* | eval old=relative_time(now(), "-1d") | where seen > old"#,
     ]), @r"
-    ((a='X' and b=Number(Equal, 2.0)) or c.d='*ex')
+    ((a='X' and b=Number(Equal, 2.0)) or c.d='*e?')
     ((a=Exists and b=Exists and not a=$b) and not (not c=Exists or c=/\d\\/) and not d=Exists and e=f)
     (?⟨len(a)>3⟩ and ip=Cidr(10.0.0.0/8) and not b=/^x/)
     Time:?⟨seen > old⟩
