@@ -98,7 +98,7 @@ pub fn run_cases(
             let (rule, name, failure) = match case {
                 Err(failure) => (String::new(), String::new(), Some(failure)),
                 Ok((rule, case, sample)) => {
-                    let fires = set.rules[rule].condition().and_then(|condition| evaluate(&condition, &sample));
+                    let fires = set.rules[rule].local_condition().and_then(|condition| evaluate(&condition, &sample));
                     // Where part of a query runs only in the SIEM, a case checks the part that filters events.
                     let failure = match (case.expect, fires) {
                         (Expect::MustFire, Some(false)) => Some("the rule must fire and does not"),

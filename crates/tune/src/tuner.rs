@@ -182,7 +182,7 @@ impl Tuner<'_> {
 
     /// Gives somebody's own version of a rule the proof that a mined one gets.
     pub fn check(&self, rule: usize, edited: &Rule) -> Report {
-        let also: Vec<_> = edited.condition().map(|condition| (rule, condition)).into_iter().collect();
+        let also: Vec<_> = edited.local_condition().map(|condition| (rule, condition)).into_iter().collect();
         let views = LazyLock::new(|| Views::new(self.set, &also, self.knowledge, self.mapping));
         self.report(rule, &self.must_fire_cases(rule, &views), |case| {
             gated(case.before.prove(&case.current, edited.clone(), Vec::new()))
@@ -301,7 +301,7 @@ impl Job<'_> {
         if let Some(reason) = self.needs_no_tune() {
             return Outcome::NoTuneNeeded { reason };
         }
-        let Some(condition) = rule.condition() else {
+        let Some(condition) = rule.local_condition() else {
             let can_be_raised = rule
                 .correlation()
                 .and_then(|correlation| raised_threshold(correlation, &self.current.observations))

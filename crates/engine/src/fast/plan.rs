@@ -192,6 +192,8 @@ fn search_value(index: &Index, in_field: bool, value: Value, leaves: &mut Vec<u3
     leaves.dedup();
 }
 
+type LeavesByValue = HashMap<Box<[u8]>, Box<[u32]>>;
+
 /// One thread's working memory for a plan. Marks hold the number of the event that set them, so none is ever cleared.
 pub(super) struct Scratch {
     event: u64,
@@ -201,7 +203,7 @@ pub(super) struct Scratch {
     candidates: Vec<usize>,
     lowercase: Vec<u8>,
     /// For each field, the leaves that hold for each undecoded value.
-    values: Vec<HashMap<Box<[u8]>, Box<[u32]>>>,
+    values: Vec<LeavesByValue>,
     cached_bytes: usize,
 }
 

@@ -190,7 +190,9 @@ fn entry(
         for event in alert.event.iter().chain(&alert.events) {
             let sample = projector.sample(detection, event.get().as_bytes())?;
             let matches = || {
-                set.rules[detection].condition().is_some_and(|condition| evaluate(&condition, &sample) != Some(false))
+                set.rules[detection]
+                    .local_condition()
+                    .is_some_and(|condition| evaluate(&condition, &sample) != Some(false))
             };
             if rules.contains(&detection) || matches() {
                 samples.push((detection, sample));

@@ -31,7 +31,7 @@ impl<'a> Views<'a> {
         let view = |(position, rule): (usize, &Rule)| {
             let others = also.iter().filter(|(other, _)| *other == position).map(|(_, condition)| condition.clone());
             let (all, roles) =
-                (Condition::All(rule.condition().into_iter().chain(others).collect()), knowledge.roles(rule));
+                (Condition::All(rule.local_condition().into_iter().chain(others).collect()), knowledge.roles(rule));
             let fields: IndexSet<&str> = all.fields().chain(roles.fields()).collect();
             let keywords =
                 all.clauses().filter(|(clause, _)| clause.field.is_none()).flat_map(|(clause, _)| clause.tests.clone());

@@ -53,7 +53,13 @@ pub(super) fn raise(
         else {
             continue;
         };
-        let alone = Clause { field: clause.field.clone(), tests: vec![test.clone()], label: String::new(), span: 0..0 };
+        let alone = Clause {
+            field: clause.field.clone(),
+            tests: vec![test.clone()],
+            label: String::new(),
+            span: 0..0,
+            role: clause.role,
+        };
         let samples = benign
             .iter()
             .filter_map(|observation| observation.sample)

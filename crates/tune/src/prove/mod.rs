@@ -56,7 +56,8 @@ pub(crate) fn fires(condition: &Condition, sample: &Sample) -> bool {
 impl Before<'_> {
     /// Runs every gate but the repository's validator, the bypass check and the flags.
     pub(crate) fn prove(&self, current: &Current, tuned: Rule, exclusions: Vec<Exclusion>) -> Proposal {
-        let [before, after] = [self.rule, &tuned].map(|rule| rule.condition().unwrap_or(Condition::constant(true)));
+        let [before, after] =
+            [self.rule, &tuned].map(|rule| rule.local_condition().unwrap_or(Condition::constant(true)));
         let roles = self.knowledge.roles(self.rule);
         let still_fires: Vec<bool> = self.own.samples.keys().map(|sample| fires(&after, sample)).collect();
         let is_silenced =
@@ -144,7 +145,7 @@ impl Before<'_> {
         still_fires: &[bool],
         current: &Current,
     ) {
-        let only_narrows = match (self.rule.condition(), tuned.condition()) {
+        let only_narrows = match (self.rule.local_condition(), tuned.local_condition()) {
             (Some(before), Some(after)) => after.implies(&before) && self.rule.logsource == tuned.logsource,
             _ => self.rule.logic() == tuned.logic(),
         };

@@ -23,7 +23,7 @@ pub(crate) struct Current<'a> {
 
 impl<'a> Current<'a> {
     pub fn of(rule: &Rule, evidence: &'a RuleEvidence) -> Self {
-        let condition = rule.condition();
+        let condition = rule.local_condition();
         let fires: Vec<bool> = evidence
             .samples
             .keys()
