@@ -27,16 +27,18 @@ const WINDOWS_HOSTS: [&str; 3] = [
 const UNIX_HOSTS: [&str; 2] = ["/usr/bin/bash", "/bin/sh"];
 /// Stands for whatever the attacker wants to run.
 const PAYLOAD: &str = "echo squelch-bypass";
+const ORDINARY_USER: &str = "ordinary-user";
 const OUTSIDE_ADDRESS: &str = "203.0.113.66";
 
 const OWN_PROGRAM: &str = "a program of the attacker's, under the same name in a folder that anyone can write to";
 const OWN_PARENT: &str = "a parent of the attacker's, under the same name in a folder that anyone can write to";
 const ADDED_COMMAND: &str = "the same command with the attacker's added to it";
 const OWN_SHELL: &str = "the same program, started by the attacker with arguments of his own";
+const REPLAYED: &str = "the very command that the rule looks for, typed by the attacker";
 const REPLACED_FILE: &str = "the same command, after the attacker has replaced a file that it runs";
 const DRIVEN_TOOL: &str = "the same action, done by the attacker through a program that anyone can direct";
 const OTHER_DEED: &str = "the same program or account, made to do something else";
-const OWN_SEAT: &str = "the same request, from the attacker's own account and address";
+const OWN_SEAT: &str = "the same request, from the attacker's own account or address";
 
 /// An event that the attacker can bring about.
 #[derive(Clone, Debug, Serialize)]
@@ -152,7 +154,7 @@ impl Stage<'_> {
     /// The seed without the accounts and addresses that the attacker cannot have.
     fn as_attacker(&self) -> Sample {
         let account = |account: &str| {
-            if self.knowledge().is_trusted_account(account) { "ordinary-user".into() } else { account.to_owned() }
+            if self.knowledge().is_trusted_account(account) { ORDINARY_USER.into() } else { account.to_owned() }
         };
         self.with(self.with(self.seed.clone(), Role::Account, account), Role::Origin, neighbour)
     }
@@ -210,7 +212,6 @@ impl Stage<'_> {
         for place in self.look_alikes(program) {
             self.add(OWN_PROGRAM, self.with(base.clone(), Role::Program, |_| place.clone()));
         }
-        // A protected program that loads or runs a file which anyone can replace does the attacker's work as it is.
         if self.facts.value(Role::Hash).or(self.facts.value(Role::Signer)).is_some() {
             for file in
                 self.facts.value(Role::File).into_iter().flat_map(|file| self.look_alikes(file)).collect::<Vec<_>>()
@@ -230,6 +231,17 @@ impl Stage<'_> {
             self.with_own_arguments(OWN_PARENT, self.with(self.as_attacker(), Role::Parent, |_| place.clone()));
         }
         self.with_own_arguments(OWN_SHELL, self.started_by_attacker());
+        // `vssadmin delete shadows /all` does the same harm whoever types it; a command that names its object does not.
+        let is_read = |fact: &Fact| {
+            self.attacker
+                .rule
+                .clauses()
+                .any(|(clause, negated)| !negated && clause.field.as_deref() == Some(fact.field))
+        };
+        let is_bare = |fact: &Fact| split_command(fact.value).1.trim().is_empty() && self.is_named_by_rule();
+        if self.facts.of(Role::Command).any(|fact| is_bare(&fact) || is_read(&fact) && !names_an_object(fact.value)) {
+            self.add(REPLAYED, self.started_by_attacker());
+        }
         if self.knowledge().is_shell(program)
             || parent.is_some_and(|parent| self.knowledge().is_shell(parent))
             || self.knowledge().is_host(program) && parent.is_none()
@@ -250,12 +262,8 @@ impl Stage<'_> {
     fn with_own_arguments(&mut self, how: &'static str, event: Sample) {
         self.add(how, self.with(event.clone(), Role::Command, |command| format!("{command} & {PAYLOAD}")));
         let in_front = |command: &str| {
-            let end = command
-                .strip_prefix('"')
-                .and_then(|rest| Some(rest.find('"')? + 2))
-                .or(command.find(' '))
-                .unwrap_or(command.len());
-            format!("{} {PAYLOAD} &{}", &command[..end], &command[end..])
+            let (program, arguments) = split_command(command);
+            format!("{program} {PAYLOAD} &{arguments}")
         };
         self.add(how, self.with(event, Role::Command, in_front));
     }
@@ -317,27 +325,30 @@ impl Stage<'_> {
     /// `event` with every part of what was done changed as far as the rule allows.
     fn doing_something_else(&self, event: Sample) -> Sample {
         let witness = LazyCell::new(|| crate::witness::witnesses(self.attacker.rule, self.attacker.roles, 4));
-        self.facts.distinct().filter(|fact| fact.role.is_deed()).fold(event, |event, fact| {
-            let values = match fact.role {
-                Role::Destination => vec![OUTSIDE_ADDRESS.into(), neighbour(fact.value)],
-                Role::File if self.knowledge().is_protected(fact.value) => self.look_alikes(fact.value),
-                Role::Detail if fact.value.starts_with("0x") => {
-                    ["0x1fffff", "0x1010", "0x1410", "0x143a", "0x10"].map(String::from).into()
-                }
-                Role::Detail if fact.value.parse::<u32>().is_ok() => vec!["4444".into()],
-                // Another process to open, or call to make, is one that the rule names too.
-                Role::Detail => witness
-                    .iter()
-                    .filter_map(|witness| witness.get(fact.field))
-                    .filter(|value| !file_name(value).eq_ignore_ascii_case(file_name(fact.value)))
-                    .map(str::to_owned)
-                    .chain(["other".into()])
-                    .collect(),
-                Role::Object if comparable(fact.value).starts_with("c:") => vec![format!("{DROP_FOLDER}other")],
-                _ => with_last_parts_replaced(fact.value).into_iter().chain([format!("{}x", fact.value)]).collect(),
-            };
-            self.with_first(event, fact, values)
-        })
+        self.facts.distinct().filter(|fact| fact.role.is_deed() && fact.role != Role::Content).fold(
+            event,
+            |event, fact| {
+                let values = match fact.role {
+                    Role::Destination => vec![OUTSIDE_ADDRESS.into(), neighbour(fact.value)],
+                    Role::File if self.knowledge().is_protected(fact.value) => self.look_alikes(fact.value),
+                    Role::Detail if fact.value.starts_with("0x") => {
+                        ["0x1fffff", "0x1010", "0x1410", "0x143a", "0x10"].map(String::from).into()
+                    }
+                    Role::Detail if fact.value.parse::<u32>().is_ok() => vec!["4444".into()],
+                    // Another process to open, or call to make, is one that the rule names too.
+                    Role::Detail => witness
+                        .iter()
+                        .filter_map(|witness| witness.get(fact.field))
+                        .filter(|value| !file_name(value).eq_ignore_ascii_case(file_name(fact.value)))
+                        .map(str::to_owned)
+                        .chain(["other".into()])
+                        .collect(),
+                    Role::Object if comparable(fact.value).starts_with("c:") => vec![format!("{DROP_FOLDER}other")],
+                    _ => with_last_parts_replaced(fact.value).into_iter().chain([format!("{}x", fact.value)]).collect(),
+                };
+                self.with_first(event, fact, values)
+            },
+        )
     }
 
     fn without_program(&mut self) {
@@ -349,6 +360,10 @@ impl Stage<'_> {
             event = self.with_first(event, file, self.look_alikes(file.value));
         }
         self.add(OWN_SEAT, event.clone());
+        // An address where people sign in is a desk, and the attacker may sit at it.
+        if self.facts.value(Role::Origin).is_some() && self.facts.value(Role::Account).is_some() {
+            self.add(OWN_SEAT, self.with(self.seed.clone(), Role::Account, |_| ORDINARY_USER.into()));
+        }
         // An outside attacker has no neighbouring address, and an inside one no other.
         self.add(
             OWN_SEAT,
@@ -390,6 +405,19 @@ impl Stage<'_> {
             }
         }
     }
+}
+
+fn split_command(command: &str) -> (&str, &str) {
+    let quoted = command.strip_prefix('"').and_then(|rest| Some(rest.find('"')? + 2));
+    command.split_at(quoted.or(command.find(' ')).unwrap_or(command.len()))
+}
+
+/// Whether an argument is a file, a key or an address.
+fn names_an_object(command: &str) -> bool {
+    split_command(command)
+        .1
+        .split_whitespace()
+        .any(|word| word.trim_start_matches(['/', '-']).contains(['\\', '/', '.']))
 }
 
 fn is_number_or_binary(content: &str) -> bool {

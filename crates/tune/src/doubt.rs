@@ -18,6 +18,9 @@ pub struct Doubt {
     pub alerts: usize,
     /// Ids, or else places, of the first few.
     pub examples: Vec<String>,
+    /// The doubt is about what started the process, so the process itself may well be routine.
+    #[serde(skip)]
+    pub(crate) is_inherited: bool,
 }
 
 impl std::fmt::Display for Doubt {
@@ -44,7 +47,9 @@ pub(crate) fn programs_in(command: &str) -> impl Iterator<Item = &str> {
 
 /// Why a benign closure of this event looks wrong, if it does.
 pub(crate) fn doubt(facts: &Facts, knowledge: &Knowledge) -> Option<Doubt> {
-    facts.iter().find_map(|fact| {
+    let is_inherited = |role| matches!(role, Role::Parent | Role::ParentCommand);
+    let own = facts.iter().filter(|fact| !is_inherited(fact.role));
+    own.chain(facts.iter().filter(|fact| is_inherited(fact.role))).find_map(|fact| {
         let program = |path| knowledge.doubtful_programs.first_in(path).map(|why| (why, path));
         let (why, value) = match fact.role {
             Role::Program | Role::Parent => program(fact.value),
@@ -61,6 +66,7 @@ pub(crate) fn doubt(facts: &Facts, knowledge: &Knowledge) -> Option<Doubt> {
             value: shorten(value, 200),
             alerts: 0,
             examples: Vec::new(),
+            is_inherited: is_inherited(fact.role),
         })
     })
 }

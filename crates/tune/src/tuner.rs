@@ -91,7 +91,7 @@ pub struct Report {
     pub counts: Counts,
     #[serde(flatten)]
     pub outcome: Outcome,
-    /// Benign closures that look wrong. They are not mined, and keep firing.
+    /// Benign closures that look wrong. They are not mined.
     pub second_look: Vec<Doubt>,
 }
 
@@ -212,9 +212,9 @@ impl Tuner<'_> {
     ) -> Report {
         let (rule, own) = (&self.set.rules[position], &self.evidence.rules[position]);
         let (current, roles) = (Current::of(rule, own), self.knowledge.roles(rule));
-        let (doubted, second_look) = doubts(own, &current, &roles, self.knowledge);
+        let (trust_by_sample, second_look) = doubts(own, &current, &roles, self.knowledge);
         let before = Before { rule, own, evidence: self.evidence, knowledge: self.knowledge, must_fire_cases };
-        let job = Job { tuner: self, before, current, roles, doubted, choices: self.choices.of(rule.key()) };
+        let job = Job { tuner: self, before, current, roles, trust_by_sample, choices: self.choices.of(rule.key()) };
         Report {
             position,
             rule: rule.key().to_owned(),
@@ -258,8 +258,21 @@ fn gated(proposal: Proposal) -> Outcome {
     }
 }
 
-/// Which distinct events have a doubtful benign closure, and the list of those for people.
-fn doubts(evidence: &RuleEvidence, current: &Current, roles: &Roles, knowledge: &Knowledge) -> (Vec<bool>, Vec<Doubt>) {
+/// How far the benign closures of an event are believed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Full,
+    NotMined,
+    MustFire,
+}
+
+/// The trust in each distinct event, and the doubts for people to look at.
+fn doubts(
+    evidence: &RuleEvidence,
+    current: &Current,
+    roles: &Roles,
+    knowledge: &Knowledge,
+) -> (Vec<Trust>, Vec<Doubt>) {
     let mut closures = vec![0; evidence.samples.len()];
     let benign = current.observations.iter().filter(|observation| observation.verdict == Verdict::Benign);
     benign.filter_map(|observation| observation.sample).for_each(|sample| closures[sample as usize] += 1);
@@ -274,7 +287,10 @@ fn doubts(evidence: &RuleEvidence, current: &Current, roles: &Roles, knowledge: 
             (closures > 0).then(|| doubt(&roles.facts(sample), knowledge).map(Box::new)).flatten()
         })
         .collect();
-    let doubted = found.iter().map(Option::is_some).collect();
+    let trust = |found: &Option<Box<Doubt>>| {
+        found.as_ref().map_or(Trust::Full, |doubt| if doubt.is_inherited { Trust::NotMined } else { Trust::MustFire })
+    };
+    let trust_by_sample = found.iter().map(trust).collect();
     let mut listed = IndexMap::new();
     for (sample, found) in found.into_iter().enumerate().filter_map(|(sample, found)| Some((sample, found?))) {
         let entry = listed.entry((found.why.clone(), found.value.to_lowercase())).or_insert(*found);
@@ -282,7 +298,7 @@ fn doubts(evidence: &RuleEvidence, current: &Current, roles: &Roles, knowledge: 
         entry.examples.extend((entry.examples.len() < 3).then(|| evidence.samples[sample].to_string()));
     }
     listed.sort_by(|_, a, _, b| b.alerts.cmp(&a.alerts));
-    (doubted, listed.into_values().collect())
+    (trust_by_sample, listed.into_values().collect())
 }
 
 /// The tuning of one rule.
@@ -291,7 +307,7 @@ struct Job<'a> {
     before: Before<'a>,
     current: Current<'a>,
     roles: Roles,
-    doubted: Vec<bool>,
+    trust_by_sample: Vec<Trust>,
     choices: RuleChoices,
 }
 
@@ -385,7 +401,7 @@ impl Job<'_> {
     fn minable(&self) -> Vec<&Observation> {
         let is_minable = |observation: &&Observation| {
             observation.verdict == Verdict::Benign
-                && observation.sample.is_some_and(|sample| !self.doubted[sample as usize])
+                && observation.sample.is_some_and(|sample| self.trust_by_sample[sample as usize] == Trust::Full)
         };
         self.current.observations.iter().copied().filter(is_minable).collect()
     }
@@ -429,7 +445,7 @@ impl Job<'_> {
         let protected = attacks
             .filter_map(|alert| alert.sample)
             .map(|sample| sample as usize)
-            .chain((0..self.doubted.len()).filter(|&sample| self.doubted[sample]));
+            .chain((0..self.trust_by_sample.len()).filter(|&sample| self.trust_by_sample[sample] == Trust::MustFire));
         let protected = indexmap::IndexSet::<usize>::from_iter(protected);
         let must_fire: Vec<_> = protected
             .iter()
@@ -489,7 +505,7 @@ impl Job<'_> {
             Some(Obstacle::CoversAttack(terms)) => format!("the best exclusion ({}) also covers an alert that must keep firing", and(terms)),
             Some(Obstacle::Bypass(terms, bypass)) => format!("the best exclusion ({}) would also hide {}", and(terms), bypass.how),
             None if benign.all(|observation| observation.sample.is_none()) => "its closures came without their events; give the logs with --logs".into(),
-            None if minable.len() < 2 && self.doubted.contains(&true) => "its benign closures look like attacks, and need a second look".into(),
+            None if minable.len() < 2 && self.trust_by_sample.iter().any(|trust| *trust != Trust::Full) => "its benign closures look like attacks, and need a second look".into(),
             None if self.choices != RuleChoices::default() => "no exclusion is left that the remembered choices allow; --forget clears them".into(),
             None => "its benign alerts share nothing that an attacker could not copy, such as a protected path, a service account or an exact command".into(),
         };

@@ -44,7 +44,7 @@ pub(super) fn forms(fact: Fact, knowledge: &Knowledge) -> Vec<Form> {
             forms.extend(sha256.map(|hash| plain(Breadth::Exact, Matcher::Contains, hash)));
             forms.extend((value.len() == 64).then(|| plain(Breadth::Exact, Matcher::Equals, value)));
         }
-        Role::Account | Role::Signer | Role::SignatureStatus => {
+        Role::Account | Role::Signer | Role::SignatureStatus | Role::Content => {
             forms.push(plain(Breadth::Exact, Matcher::Equals, value))
         }
         Role::Detail if !value.contains(['\\', '/']) => forms.push(plain(Breadth::Exact, Matcher::Equals, value)),
@@ -104,6 +104,7 @@ fn shaped(text: &str, breadth: Breadth, ending: Option<&str>) -> Form {
             r#"(?P<kept>[a-z]:\\(?:program files \(x86\)|[a-z._-]*[0-9][^\\\s"]*)|[\\/]{2}[^\\/\s]+|\s[0-9]{1,3}(?:\.[0-9]{1,3}){3})"#,
             r"(?P<disk>harddiskvolume)[0-9]+",
             r"(?P<sid>s-1-5-21-)[0-9-]+(?:\\|_classes)",
+            r"(?P<principal>s-1-[0-9-]+)",
             r"(?P<guid>[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})",
             r"(?P<version>[0-9]+(?:\.[0-9]+){2}(?:[._-][0-9]+)*)",
             r"(?P<hex>[0-9a-f]{16,})",

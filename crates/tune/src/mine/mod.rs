@@ -21,8 +21,6 @@ use crate::bypass::{Attacker, Bypass};
 use crate::roles::{Facts, Role};
 use forms::{Breadth, Form};
 
-/// One closure is an anecdote.
-const MIN_SUPPORT: usize = 2;
 /// The events of a candidate that the bypass check starts from.
 const SEEDS: usize = 12;
 const MAX_PICKS: usize = 150;
@@ -119,8 +117,12 @@ impl Search<'_> {
         for fact in facts.distinct() {
             let anchors = match fact.role {
                 Role::Program | Role::Parent => knowledge.is_protected(fact.value),
-                // Beside a file, a hash is that file's.
-                Role::Hash => facts.is_start() || !has_program,
+                // Beside a file, a hash is that file's. A protected path says as much, and outlives the next patch.
+                Role::Hash => {
+                    !has_program
+                        || facts.is_start()
+                            && facts.value(Role::Program).is_some_and(|path| !knowledge.is_protected(path))
+                }
                 Role::Account => knowledge.is_trusted_account(fact.value),
                 Role::File => !has_program && knowledge.is_protected(fact.value),
                 Role::Origin | Role::Command | Role::Script | Role::Signer => !has_program,
@@ -134,7 +136,9 @@ impl Search<'_> {
             for Form { breadth, matcher, value } in forms::forms(fact, knowledge) {
                 let entry = self.atoms.entry((fact.field.to_owned(), matcher, fold(&value)));
                 let term = Term { field: fact.field.to_owned(), matcher, values: vec![value] };
-                if matches!(entry, indexmap::map::Entry::Occupied(_)) || (self.miner.allows)(&term) {
+                if matches!(entry, indexmap::map::Entry::Occupied(_))
+                    || ((self.miner.allows)(&term) && !self.is_rules_own(&term))
+                {
                     ladder.push(entry.index());
                     entry.or_insert(Atom { role: fact.role, breadth, term, anchors, condition: OnceCell::new() });
                 }
@@ -144,6 +148,16 @@ impl Search<'_> {
         }
         ladders.sort_by_key(|ladder| self.atoms[ladder[0]].role);
         self.ladders.push(ladders);
+    }
+
+    /// Whether `term` only repeats a clause that the rule detects by.
+    fn is_rules_own(&self, term: &Term) -> bool {
+        let mut own = self.miner.attacker.rule.clauses().filter(|(clause, negated)| {
+            !negated && clause.tests.len() <= 2 && clause.field.as_ref() == Some(&term.field)
+        });
+        own.any(|(clause, _)| {
+            term.condition().is_ok_and(|condition| Condition::Clause(clause.clone()).implies(&condition))
+        })
     }
 
     /// Offers each choice of up to three atoms that starts with who acted.
@@ -164,8 +178,9 @@ impl Search<'_> {
                         *other != first && !(has_program && self.atoms[ladder[0]].role == Role::Hash)
                     })
                     .collect();
-                // An account or an address alone would silence all that the rule could ever say about it.
-                if !matches!(atom.role, Role::Account | Role::Origin) || others.is_empty() {
+                // An account alone would silence all that the rule could ever say about it.
+                if atom.role != Role::Account || others.iter().all(|(_, ladder)| !self.atoms[ladder[0]].role.is_deed())
+                {
                     offer(&[lead]);
                 }
                 for (position, (_, second)) in others.iter().enumerate() {
@@ -249,8 +264,7 @@ impl Search<'_> {
         };
         let supported =
             candidates.values().enumerate().map(|(index, members)| (index, self.alerts(members.iter().copied())));
-        let mut queue: BinaryHeap<_> =
-            supported.filter(|(_, alerts)| *alerts >= MIN_SUPPORT).map(|(index, alerts)| rank(index, alerts)).collect();
+        let mut queue: BinaryHeap<_> = supported.map(|(index, alerts)| rank(index, alerts)).collect();
         let mut covered = vec![false; self.examples.len()];
         let (mut picks, mut first_obstacle) = (Vec::new(), None);
         while let Some((promised, .., Reverse(index))) = queue.pop().filter(|_| picks.len() < MAX_PICKS) {
@@ -259,7 +273,7 @@ impl Search<'_> {
             let alerts = self.alerts(fresh.iter().copied());
             // A candidate's gain only shrinks, so one that keeps its place at the top is the best.
             if alerts < promised {
-                queue.extend((alerts >= MIN_SUPPORT).then(|| rank(index, alerts)));
+                queue.extend((alerts > 0).then(|| rank(index, alerts)));
             } else if self.is_earned(candidate, members) && !(self.miner.is_rejected)(&self.terms(candidate)) {
                 match self.obstacle(candidate, members) {
                     Some(obstacle) => _ = first_obstacle.get_or_insert(obstacle),

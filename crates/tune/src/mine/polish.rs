@@ -9,6 +9,8 @@ use super::{Candidate, Search};
 use crate::knowledge::file_name;
 use crate::roles::Role;
 
+/// One closure is an anecdote: it can add to a list, but gets no exclusion of its own.
+const MIN_SUPPORT: usize = 2;
 const MAX_EXCLUSIONS: usize = 8;
 const MAX_VALUES: usize = 20;
 /// Fewer alerts than this have values in common by chance.
@@ -22,30 +24,42 @@ struct Draft {
 
 impl Search<'_> {
     pub(super) fn polish(&self, picks: Vec<(Candidate, Vec<usize>)>) -> Vec<Exclusion> {
-        let mut drafts: Vec<Draft> = Vec::new();
-        for (candidate, members) in picks {
-            match drafts.iter_mut().find_map(|draft| Some((self.joins_at(draft, &candidate)?, draft))) {
-                Some((field, draft)) => {
-                    draft.lists[field].push(candidate[field]);
-                    draft.members.extend(members);
-                }
-                None => drafts.push(Draft { lists: candidate.iter().map(|&atom| vec![atom]).collect(), members }),
-            }
-        }
-        drafts.sort_by_cached_key(|draft| Reverse(self.alerts(draft.members.iter().copied())));
-        let total = self.alerts(0..self.examples.len());
-        drafts.retain(|draft| self.alerts(draft.members.iter().copied()) * 200 >= total);
-        drafts.truncate(MAX_EXCLUSIONS);
-        drafts.into_iter().map(|draft| self.exclusion(self.narrow(draft))).collect()
+        let draft = |(candidate, members): (Candidate, _)| Draft {
+            lists: candidate.iter().map(|&atom| vec![atom]).collect(),
+            members,
+        };
+        let mut drafts =
+            self.merge(self.merge(picks.into_iter().map(draft)).into_iter().map(|draft| self.narrow(draft)));
+        let alerts = |draft: &Draft| self.alerts(draft.members.iter().copied());
+        drafts.retain(|draft| alerts(draft) >= MIN_SUPPORT.max(self.alerts(0..self.examples.len()) / 200));
+        drafts.sort_by_cached_key(|draft| Reverse(alerts(draft)));
+        drafts.into_iter().take(MAX_EXCLUSIONS).map(|draft| self.exclusion(draft)).collect()
     }
 
-    /// The one field in which `candidate` differs from `draft`, if the two can share a list there.
-    fn joins_at(&self, draft: &Draft, candidate: &[usize]) -> Option<usize> {
-        let mut differing =
-            (0..candidate.len()).filter(|&field| draft.lists.get(field).is_none_or(|list| *list != [candidate[field]]));
-        let field = differing.next().filter(|_| differing.next().is_none() && draft.lists.len() == candidate.len())?;
-        let (old, new) = (&self.atoms[draft.lists[field][0]].term, &self.atoms[candidate[field]].term);
-        (old.field == new.field && old.matcher == new.matcher && draft.lists[field].len() < MAX_VALUES).then_some(field)
+    /// Joins drafts that differ in one field, which excludes exactly what they did apart.
+    fn merge(&self, drafts: impl Iterator<Item = Draft>) -> Vec<Draft> {
+        let mut merged: Vec<Draft> = Vec::new();
+        for draft in drafts {
+            match merged.iter_mut().find_map(|earlier| Some((self.joins_at(earlier, &draft)?, earlier))) {
+                Some((field, earlier)) => {
+                    earlier.lists[field].extend(&draft.lists[field]);
+                    earlier.lists[field].sort_unstable();
+                    earlier.lists[field].dedup();
+                    earlier.members.extend(draft.members);
+                }
+                None => merged.push(draft),
+            }
+        }
+        merged
+    }
+
+    /// The one field in which two drafts differ, if they can share a list there.
+    fn joins_at(&self, one: &Draft, other: &Draft) -> Option<usize> {
+        let mut differing = (0..one.lists.len()).filter(|&field| one.lists.get(field) != other.lists.get(field));
+        let field = differing.next().filter(|_| differing.next().is_none() && one.lists.len() == other.lists.len())?;
+        let [ours, theirs] = [one, other].map(|draft| &self.atoms[draft.lists[field][0]].term);
+        let fits = one.lists[field].len() + other.lists[field].len() <= MAX_VALUES;
+        (fits && ours.field == theirs.field && ours.matcher == theirs.matcher).then_some(field)
     }
 
     /// Adds what all of the draft's events have in common. It costs none of them, and leaves less room to hide in.

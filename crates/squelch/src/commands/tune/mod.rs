@@ -97,7 +97,8 @@ impl Tune {
         edited.retain(|(rule, _)| chosen.as_ref().is_none_or(|chosen| chosen.contains(rule)));
 
         let knowledge = settings.knowledge()?;
-        let also: Vec<_> = edited.iter().filter_map(|(rule, edited)| Some((*rule, (*edited)?.condition()?))).collect();
+        let also: Vec<_> =
+            edited.iter().filter_map(|(rule, edited)| Some((*rule, (*edited)?.local_condition()?))).collect();
         let mut evidence = self.sources.gather(set, &also, &knowledge, &settings)?;
         if self.sources.since_change {
             repository::last_changes(required(checkout, "--since-change")?, set, &mut evidence, true, &settings)?;
