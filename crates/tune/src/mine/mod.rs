@@ -134,13 +134,14 @@ impl Search<'_> {
             }
             let mut ladder = Vec::new();
             for Form { breadth, matcher, value } in forms::forms(fact, knowledge) {
-                let entry = self.atoms.entry((fact.field.to_owned(), matcher, fold(&value)));
+                let key = (fact.field.to_owned(), matcher, fold(&value));
                 let term = Term { field: fact.field.to_owned(), matcher, values: vec![value] };
-                if matches!(entry, indexmap::map::Entry::Occupied(_))
-                    || ((self.miner.allows)(&term) && !self.is_rules_own(&term))
-                {
-                    ladder.push(entry.index());
-                    entry.or_insert(Atom { role: fact.role, breadth, term, anchors, condition: OnceCell::new() });
+                if let Some(known) = self.atoms.get_index_of(&key) {
+                    ladder.push(known);
+                } else if (self.miner.allows)(&term) && !self.is_rules_own(&term) {
+                    ladder.push(self.atoms.len());
+                    self.atoms
+                        .insert(key, Atom { role: fact.role, breadth, term, anchors, condition: OnceCell::new() });
                 }
             }
             ladders
