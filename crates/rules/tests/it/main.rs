@@ -2,4 +2,5 @@ mod corpus;
 mod cql;
 mod exclusions;
 mod queries;
+mod sigma;
 mod spl;

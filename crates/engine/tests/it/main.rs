@@ -1,0 +1,4 @@
+mod correlations;
+mod reference;
+mod scanning;
+mod sigma;

@@ -1,0 +1,117 @@
+//! Sigma's messages, and edits that leave the rest of a file alone.
+
+use proptest::prelude::*;
+use squelch_rules::{Context, Exclusion, Matcher, RuleFile, RuleSet, Term};
+
+use crate::queries::{AWKWARD, seeded};
+
+const HEAD: &str = "title: A\nlogsource: {product: windows}\n";
+
+fn load(bytes: impl Into<Vec<u8>>) -> RuleSet {
+    RuleSet::parse(&[RuleFile::new("a.yml", bytes)], &Context::default())
+}
+
+fn excluding(bytes: impl Into<Vec<u8>>, values: &[&str]) -> Vec<u8> {
+    let terms = vec![Term {
+        field: "Image".into(),
+        matcher: Matcher::Equals,
+        values: values.iter().map(|value| (*value).to_owned()).collect(),
+    }];
+    let exclusion = Exclusion { name: "app".into(), terms, comment: String::new() };
+    load(bytes).rules[0].excluding(&[exclusion], &Context::default()).unwrap().file.bytes.clone()
+}
+
+#[test]
+fn a_broken_rule_has_a_code_a_line_and_a_hint_and_spares_the_next() {
+    for (body, code, line, hint) in [
+        ("detection:\n  s: {A: 1}\n  condition: s and not t", "unknown-selection", 5, "`s`"),
+        ("detection:\n  s: {A: 1}\n  condition: (s", "bad-condition", 5, "add `)`"),
+        ("detection:\n  s: {A: 1}\n  condition: s | count() > 5", "obsolete", 5, "correlation"),
+        ("detection:\n  s:\n    A: 1\n    A: 2\n  condition: s", "duplicate-key", 6, "list"),
+        ("detection:\n  s:\n  condition: s", "empty-selection", 4, "indent"),
+        ("detection:\n  s: {A|re: '(?<!a)b'}\n  condition: s", "bad-regex", 4, "look-around"),
+        ("detection:\n  s: {A|cidr: 10.0.0.0/33}\n  condition: s", "bad-value", 4, "10.0.0.0/8"),
+        ("detection:\n  s: {A|cidr|contains: a}\n  condition: s", "conflicting-modifiers", 4, "remove"),
+        ("detection:\n  s: {A: 1}\n  condtion: s", "missing-key", 5, "`condition`"),
+        ("detection:\n  s: {A: 1}\n  condition: s\nlevel: hihg", "unknown-level", 6, "`high`"),
+        ("detection:\n  s: a: b", "yaml", 4, "quotes"),
+        ("correlation: {type: temporal, rules: [gone], timespan: 1m}", "unknown-rule", 3, "load"),
+        ("correlation: {type: temporal, rules: [A], timespan: 1m}", "broken-chain", 1, "detections"),
+        ("correlation: {type: event_count, rules: [B], timespan: 1m}", "missing-key", 3, "`condition:`"),
+    ] {
+        let set = load(format!("{HEAD}{body}\n---\ntitle: B\nlogsource: {{}}\ndetection: {{s: [a], condition: s}}\n"));
+        let diagnostic = &set.diagnostics[0];
+        assert_eq!((diagnostic.fault.code, diagnostic.line(), set.rules.len()), (code, line, 1), "{body}");
+        assert!(
+            diagnostic.fault.hint.contains(hint) && diagnostic.render(false).contains("a.yml:"),
+            "{}",
+            diagnostic.render(false)
+        );
+    }
+}
+
+#[test]
+fn an_alias_bomb_is_refused() {
+    let levels = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1));
+    assert_eq!(load(format!("{HEAD}a0: &a0 [x]\n{}", String::from_iter(levels))).diagnostics[0].fault.code, "yaml");
+}
+
+#[test]
+fn an_edit_follows_the_rules_own_style() {
+    for (before, after) in [
+        (
+            "  s:\n    A:\n    - \"x\"\n  # Why.\n  condition: s  # Note.\n",
+            "  s:\n    A:\n    - \"x\"\n  filter_app:\n    Image:\n    - \"a\"\n    - \"b\"\n  # Why.\n  condition: s and not 1 of filter_*  # Note.\n",
+        ),
+        (
+            "  s: {A: 1}\n  filter_optional_x: {A: 2}\n  condition: s and not 1 of filter_optional_*\n",
+            "  s: {A: 1}\n  filter_optional_x: {A: 2}\n  filter_optional_app:\n    Image:\n      - 'a'\n      - 'b'\n  condition: s and not 1 of filter_optional_*\n",
+        ),
+        (
+            "  condition: 's or t'\n  s: {A: 1}\n  t: {A: 2}  # Last.",
+            "  condition: '(s or t) and not 1 of filter_*'\n  s: {A: 1}\n  t: {A: 2}  # Last.\n  filter_app:\n    Image:\n      - 'a'\n      - 'b'",
+        ),
+        (
+            "  s: {A: 1}\n  condition: >-\n    all of\n    them\n\n",
+            "  s: {A: 1}\n  _filter_app:\n    Image:\n      - 'a'\n      - 'b'\n  condition: >-\n    all of\n    them and not 1 of _filter_*\n\n",
+        ),
+        (
+            "  {s: {A: 1}, condition: [s, not s]}\n",
+            "  {s: {A: 1}, 'filter_app': {'Image': ['a', 'b']}, condition: [s and not 1 of filter_*, not s and not 1 of filter_*]}\n",
+        ),
+    ] {
+        for line_break in ["\n", "\r\n"] {
+            let [before, after] =
+                [before, after].map(|detection| format!("{HEAD}detection:\n{detection}").replace('\n', line_break));
+            assert_eq!(String::from_utf8(excluding(before, &["a", "b"])).unwrap(), after);
+        }
+    }
+}
+
+#[test]
+fn an_edit_keeps_the_files_encoding_and_its_bad_bytes() {
+    let before = format!("{HEAD}# é\ndetection:\n  s: {{A: 1}}\n  condition: s\n");
+    let after = String::from_utf8(excluding(before.clone(), &["a"])).unwrap();
+    let encodings: [fn(&str) -> Vec<u8>; 3] = [
+        |text| format!("\u{feff}{text}").into(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| text.chars().map(|c| c as u8).collect(),
+    ];
+    for encode in encodings {
+        assert_eq!(excluding(encode(&before), &["a"]), encode(&after));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_text_is_excluded_as_exactly_that_text(value in AWKWARD, quote in "['\"]") {
+        let edited = load(excluding(format!("{HEAD}detection:\n  s:\n    A: {quote}x{quote}\n  condition: s\n"), &[&value]));
+        let condition = edited.rules[0].condition().unwrap();
+        let (clause, _) = condition.clauses().find(|(_, negated)| *negated).unwrap();
+        let squelch_rules::Test::Text(pattern) = &clause.tests[0] else { panic!("{clause:?}") };
+        let expected = (!value.is_empty()).then_some(squelch_rules::Part::Text(value));
+        prop_assert_eq!(pattern.parts(), expected.as_slice());
+    }
+}

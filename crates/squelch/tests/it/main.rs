@@ -1,0 +1,9 @@
+mod corpus;
+mod explain;
+mod folder;
+mod gitea;
+mod miner;
+mod review;
+mod scan;
+mod support;
+mod tune;
