@@ -152,7 +152,7 @@ fn damage_is_located_and_costs_only_its_record() {
         (
             "t off\"}\n{\"A\":1}\n{\"A\":",
             &[2],
-            &["1: not valid JSON: expected ident at byte 2", "3: the record is cut off"],
+            &["1: the record is not a JSON object", "3: the record is cut off"],
         ),
         ("{\"A\":1}\n17\n\u{feff}{\"A\":1}\n", &[1, 3], &["2: the record is not a JSON object"]),
         (

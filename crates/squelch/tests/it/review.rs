@@ -18,7 +18,7 @@ fn sound_edit() -> String {
 fn check(folder: &Folder, edited: String) -> (i32, Value) {
     folder.write("rules/a.yml", edited);
     let run = folder.run("tune --rules rules --alerts alerts.ndjson --check --format json");
-    (run.code, run.json()["rules"][0].take())
+    (run.code, run.json()["rules"][0].clone())
 }
 
 fn repository() -> Folder {

@@ -142,7 +142,8 @@ fn choices_are_remembered() {
     assert_eq!(proposed(""), "agent other");
     assert_eq!([proposed("--ban-value agent.exe"), proposed("")], ["other", "other"]);
     assert_eq!([proposed("--forget --ban-field sourceimage"), proposed("")], ["", ""]);
-    assert_eq!([proposed("--forget --rule a --keep filter_other"), proposed("")], ["other", "other"]);
+    assert_eq!(proposed("--forget"), "agent other");
+    assert_eq!([proposed("--rule a --keep filter_other"), proposed("")], ["other", "other"]);
 
     let first = tune(&folder, "--forget")["rules"][0]["exclusions"].take();
     let next = tune(&folder, "--rule a --keep other --next")["rules"][0]["exclusions"].take();
