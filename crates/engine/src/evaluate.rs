@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use squelch_events::parse_time;
-use squelch_rules::{Clause, Condition, Pattern, Test, TimePart, fold, unpadded_hex};
+use squelch_rules::{Clause, Condition, Pattern, Test, TimePart, fold, plainer_spelling};
 
 use crate::Fields;
 
@@ -50,7 +50,9 @@ pub fn clause_holds(clause: &Clause, event: &dyn Fields) -> bool {
         })
     };
     let mut accept = |value: Option<&str>| match value {
-        Some(text) => passes(text) || (clause.field.is_some() && unpadded_hex(text).is_some_and(|mask| passes(&mask))),
+        Some(text) => {
+            passes(text) || (clause.field.is_some() && plainer_spelling(text).is_some_and(|plainer| passes(&plainer)))
+        }
         None => clause.tests.iter().any(|test| matches!(test, Test::Null | Test::Exists)),
     };
     let answer = event.any_value(clause.field.as_deref(), &mut accept);

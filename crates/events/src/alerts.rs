@@ -202,7 +202,7 @@ impl AlertFormat {
         }
 
         let mut nested_part = |part, opener| {
-            nested(value(part)?, opener)?.map_err(|error| complaints.push(format!("its event is {error}"))).ok()
+            nested(value(part)?, opener)?.map_err(|error| complaints.push(format!("in its event, {error}"))).ok()
         };
         alert.event = nested_part(Part::Event, '{');
         if let Some(events) = nested_part(Part::Events, '[') {

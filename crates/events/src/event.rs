@@ -160,10 +160,9 @@ impl<'s> Reader<'s> {
                 number = Clue::OTHER;
                 if !clue.values.is_empty() {
                     number = known.get(value.bytes()).copied().unwrap_or_else(|| {
-                        let number = value
-                            .clone()
-                            .into_text()
-                            .and_then(|text| clue.values.get(&text.trim().to_ascii_lowercase()).copied());
+                        let number = value.clone().into_text().and_then(|text| {
+                            clue.values.get(&text.trim().trim_end_matches(".0").to_ascii_lowercase()).copied()
+                        });
                         if known.len() < MAX_REMEMBERED && value.bytes().len() < 256 {
                             known.insert(value.bytes().into(), number.unwrap_or(Clue::OTHER));
                         }

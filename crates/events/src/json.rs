@@ -153,18 +153,20 @@ fn walk_list<V: Visitor>(json: &mut Jiter, visitor: &mut V, place: V::Place, dep
     Ok(filled)
 }
 
-/// Gives `visit` every scalar of a record that [`walk`] accepts.
-pub(crate) fn for_each_scalar<'a>(record: &'a [u8], visit: impl FnMut(Value<'a>)) {
-    struct Scalars<'a, F>(&'a [u8], F);
-    impl<'a, F: FnMut(Value<'a>)> Visitor for Scalars<'a, F> {
-        type Place = ();
-        fn enter(&mut self, (): (), _: &[u8], _: bool) {}
-        fn value(&mut self, (): (), token: Range<usize>) {
-            if !matches!(self.0[token.start], b'{' | b'[') {
-                self.1(Value(self.0[token].into()));
-            }
+struct Scalars<'a, F>(&'a [u8], F);
+
+impl<'a, F: FnMut(Value<'a>)> Visitor for Scalars<'a, F> {
+    type Place = ();
+    fn enter(&mut self, (): (), _: &[u8], _: bool) {}
+    fn value(&mut self, (): (), token: Range<usize>) {
+        if !matches!(self.0[token.start], b'{' | b'[') {
+            self.1(Value(self.0[token].into()));
         }
     }
+}
+
+/// Gives `visit` every scalar of a record that [`walk`] accepts.
+pub(crate) fn for_each_scalar<'a>(record: &'a [u8], visit: impl FnMut(Value<'a>)) {
     let walked = walk(record, &mut Scalars(record, visit), ());
     debug_assert!(walked.is_ok());
 }
@@ -217,7 +219,8 @@ pub(crate) fn to_raw(record: &[u8]) -> Result<Arc<RawValue>, String> {
     let text = lossy(record);
     let is_plain = memchr::memchr2(b'\n', b'\r', record).is_none() && !may_have_surrogates(record);
     let raw = is_plain.then(|| RawValue::from_string(text.into_owned()).ok()).flatten();
-    raw.map_or_else(|| RawValue::from_string(repair(record)), Ok)
-        .map(Arc::from)
-        .map_err(|error| format!("not valid JSON: {error}"))
+    raw.map_or_else(|| RawValue::from_string(repair(record)), Ok).map(Arc::from).map_err(|error| {
+        walk(record, &mut Scalars(record, drop), ())
+            .map_or_else(|fault| fault.message(), |()| format!("not valid JSON: {error}"))
+    })
 }

@@ -22,7 +22,7 @@ pub use diagnostic::{Diagnostic, Fault, Level, nearest};
 pub use exclusion::{Excluded, Exclusion, Matcher, Term};
 pub use file::{RuleFile, Span, Splice};
 pub use load::{CASES_SUFFIX, Context, RuleSet, is_rule_file};
-pub use pattern::{Part, Pattern, fold, unpadded_hex};
+pub use pattern::{Part, Pattern, fold, plainer_spelling, unpadded_hex};
 pub use query::{Place, Query};
 pub use regex::Regex;
 pub use rule::{Body, Filter, Language, Rule};

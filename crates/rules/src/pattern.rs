@@ -40,6 +40,15 @@ pub fn unpadded_hex(text: &str) -> Option<String> {
     Some(format!("0x{}", if significant.is_empty() { "0" } else { significant }))
 }
 
+/// What an event's value also matches as: a mask without its padding, or an integer that a spreadsheet wrote as `3.0`.
+pub fn plainer_spelling(text: &str) -> Option<String> {
+    unpadded_hex(text).or_else(|| whole_number(text).map(str::to_owned))
+}
+
+pub(crate) fn whole_number(text: &str) -> Option<&str> {
+    text.strip_suffix(".0").filter(|digits| digits.parse::<i64>().is_ok())
+}
+
 impl Pattern {
     /// Matches values that have `parts` at `position`.
     pub fn new(parts: impl IntoIterator<Item = Part>, position: Position, cased: bool) -> Pattern {

@@ -388,6 +388,9 @@ impl Job<'_> {
         }
         (counts.benign < self.tuner.settings.min_benign).then(|| match (counts.alerts, self.current.already_fixed) {
             (0, 0) => "it has no alerts".into(),
+            (alerts, 0) if counts.other == alerts => {
+                format!("no person has closed any of its {}", Count(alerts, "alert"))
+            }
             (alerts, 0) => format!("people closed {} of its {} as benign", counts.benign, Count(alerts, "alert")),
             (_, fixed) => format!(
                 "{} left; the rule as it stands no longer fires on {}, or was changed since",

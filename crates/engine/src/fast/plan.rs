@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use squelch_events::Value;
-use squelch_rules::{Clause, Condition, Pattern, Position, Test, unpadded_hex};
+use squelch_rules::{Clause, Condition, Pattern, Position, Test, plainer_spelling};
 
 use super::index::Index;
 use super::keywords::KeywordScreen;
@@ -185,8 +185,8 @@ impl Plan {
 fn search_value(index: &Index, in_field: bool, value: Value, leaves: &mut Vec<u32>) {
     let Some(text) = value.into_text() else { return };
     index.search(&text, leaves);
-    if let Some(mask) = unpadded_hex(&text).filter(|_| in_field) {
-        index.search(&mask, leaves);
+    if let Some(plainer) = plainer_spelling(&text).filter(|_| in_field) {
+        index.search(&plainer, leaves);
     }
     leaves.sort_unstable();
     leaves.dedup();

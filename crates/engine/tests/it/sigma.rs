@@ -33,6 +33,7 @@ fn each_modifier_accepts_and_rejects() {
         ("F|re|i|m: '^b$'", r"a\nB", "ab"),
         ("F: '0x00001038'", "0x1038", "0x10380"),
         ("F: 0x17", "23", "17"),
+        ("F: 443", "443.0", "443.5"),
     ] {
         let events = [accepted, rejected].map(|value| format!(r#"{{"F": "{value}", "G": "same"}}"#));
         assert_eq!(matches("", &format!("s: {{{entry}}}, condition: s"), &[&events[0], &events[1]]), [1], "{entry}");

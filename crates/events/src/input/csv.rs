@@ -123,9 +123,10 @@ pub(super) struct Rows {
 impl Rows {
     /// An empty cell is a missing field: an export has a column for every field of every kind of event.
     pub(super) fn visit(self, visit: Visit) {
-        let keys: Vec<_> = self.header.iter().map(|name| json_key(name.trim_ascii())).collect();
+        let keys: Vec<_> = self.header.iter().map(|name| json_key(without_padding(name))).collect();
         let named = self.header.len() - self.header.iter().rev().take_while(|name| name.is_empty()).count();
-        let mut cells = self.cells.iter();
+        let is_spaced = self.header.iter().skip(1).all(|name| name.starts_with(b" "));
+        let mut cells = self.cells.iter().map(|cell| if is_spaced { without_padding(cell) } else { cell });
         let mut json = Vec::new();
         for (line, width) in self.rows {
             let mut fits = width >= named;
@@ -149,6 +150,14 @@ impl Rows {
                 visit(line, Ok(&json));
             }
         }
+    }
+}
+
+/// Where a space follows each separator, the CSV reader leaves it in the cell, and with it any quotes.
+fn without_padding(cell: &[u8]) -> &[u8] {
+    match cell {
+        [b' ', b'"', inner @ .., b'"'] if !inner.contains(&b'"') => inner,
+        _ => cell.trim_ascii(),
     }
 }
 

@@ -147,13 +147,14 @@ fn csv_may_have_titles_and_empty_rows() {
 }
 
 #[test]
+fn a_space_after_each_separator_is_not_part_of_a_cell() {
+    assert_eq!(values("A, B, C\n1, \"x y\", \n"), [json!({"A": "1", "B": "x y"})]);
+}
+
+#[test]
 fn damage_is_located_and_costs_only_its_record() {
     let cases: [(&str, &[u64], &[&str]); 7] = [
-        (
-            "t off\"}\n{\"A\":1}\n{\"A\":",
-            &[2],
-            &["1: the record is not a JSON object", "3: the record is cut off"],
-        ),
+        ("t off\"}\n{\"A\":1}\n{\"A\":", &[2], &["1: the record is not a JSON object", "3: the record is cut off"]),
         ("{\"A\":1}\n17\n\u{feff}{\"A\":1}\n", &[1, 3], &["2: the record is not a JSON object"]),
         (
             "[\n  {\n    \"A\": \"open\n  {\n    \"A\": 2\n  }\n]",

@@ -124,7 +124,7 @@ fn add_text_tests(text: &str, unquoted: bool, modifiers: &Modifiers, tests: &mut
     tests.extend(spellings.into_iter().map(|spelling| Test::Text(pattern(spelling.into_parts()))));
     if modifiers.position == Position::Whole && modifiers.changes.is_empty() {
         // YAML reads an unquoted 0x17 or 3.0 as a number, which a log may write as 23 or 3.
-        let whole_float = || text.strip_suffix(".0").filter(|digits| digits.parse::<i64>().is_ok()).map(str::to_owned);
+        let whole_float = || crate::pattern::whole_number(text).map(str::to_owned);
         let decimal = unquoted.then(|| hex(text).map(|number| number.to_string()).or_else(whole_float)).flatten();
         tests.extend(
             unpadded_hex(text).into_iter().chain(decimal).map(|text| Test::Text(pattern(vec![Part::Text(text)]))),

@@ -118,7 +118,9 @@ pub fn report(intake: &Intake) -> Result<()> {
         console::warning(format!("{closures} came without an event: {joined} joined to logs, {left} could not be"));
     }
     ensure!(intake.alerts > 0 || intake.unreadable.count == 0, "no alert could be read");
-    if intake.alerts > 0 && intake.labelled == 0 {
+    if intake.alerts == 0 {
+        console::warning("the evidence holds no alerts");
+    } else if intake.labelled == 0 {
         console::warning(
             "no alert has a label; if its column has another name, set `label` under [alerts.columns] in squelch.toml",
         );
