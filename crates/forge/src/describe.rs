@@ -1,10 +1,12 @@
 //! The text of a merge request, in the order in which a reviewer needs it.
 
 use squelch_records::{Count, GateStatus};
-use squelch_tune::{Proposal, Report, Request};
+use squelch_tune::{FileEdit, Proposal, Report, Request, Watched};
 
 use crate::markdown::{block, code, text};
 
+/// The label of every request.
+pub const LABEL: &str = "squelch";
 /// The label of a request with flags.
 pub const NEEDS_DECISION: &str = "needs-decision";
 
@@ -15,7 +17,7 @@ fn fixes<'a>(request: &'a Request, reports: &'a [Report]) -> impl Iterator<Item 
 /// The labels that `request` is opened with.
 pub fn labels(request: &Request, reports: &[Report]) -> Vec<String> {
     let has_flags = fixes(request, reports).any(|(_, proposal)| !proposal.proof.flags.is_empty());
-    ["squelch"].into_iter().chain(has_flags.then_some(NEEDS_DECISION)).map(String::from).collect()
+    [LABEL].into_iter().chain(has_flags.then_some(NEEDS_DECISION)).map(String::from).collect()
 }
 
 /// The description of `request`. `command` reproduces it.
@@ -42,8 +44,24 @@ pub fn request(request: &Request, reports: &[Report], command: &str) -> String {
     parts.iter().map(|part| part.trim_end()).collect::<Vec<_>>().join("\n\n") + "\n"
 }
 
+/// The description of a request that takes an exclusion out again.
+pub fn revert(watched: &Watched, edits: &[FileEdit]) -> String {
+    let owner =
+        watched.stamp.as_ref().map(|stamp| format!(" Its owner is {}.", text(&stamp.owner))).unwrap_or_default();
+    let hits = watched.hits.map(|hits| {
+        format!(" In the logs that were checked it silenced {}, which would be alerts again.", Count(hits, "event"))
+    });
+    let attacks: String = watched.attacks.iter().take(20).map(|attack| format!("- {}\n", text(attack))).collect();
+    let diffs: String = edits.iter().map(|edit| block("diff", &edit.diff())).collect();
+    let (name, title) = (code(&watched.name), text(watched.title));
+    format!(
+        "## Needs a decision\n\nThe exclusion {name} of {title} hides a true positive:\n\n{attacks}\nThis request removes it.{owner}{}\n\n{diffs}",
+        hits.unwrap_or_default()
+    )
+}
+
 fn actors(actors: &[(String, usize)]) -> String {
-    actors.iter().map(|(actor, alerts)| format!("- {} : {}\n", code(actor), Count(*alerts, "alert"))).collect()
+    actors.iter().map(|(actor, alerts)| format!("- {}: {}\n", code(actor), Count(*alerts, "alert"))).collect()
 }
 
 fn noise(report: &Report, proposal: &Proposal) -> String {

@@ -17,6 +17,7 @@ mod request;
 mod roles;
 mod stamp;
 mod tuner;
+mod watch;
 mod witness;
 
 pub use alternatives::Alternative;
@@ -31,3 +32,4 @@ pub use prove::{Backtest, Proposal, Spread};
 pub use request::{FileEdit, Placement, Request, requests};
 pub use stamp::Stamp;
 pub use tuner::{LaterCheck, Outcome, Report, TuneSettings, Tuner};
+pub use watch::{Concern, Watch, Watched};

@@ -12,7 +12,7 @@ use squelch_events::{Batch, Event, Layout, Mapping, Problems, Reader, Schema};
 use squelch_records::{Count, LogSource};
 use squelch_rules::{Condition, Role};
 
-use super::{Answer, EventSource, Incomplete, Profile, Search, Window};
+use super::{Answer, EventSource, Hits, Incomplete, Profile, Search, Window, date};
 use crate::fast::{Groups, Matcher};
 use crate::{Binding, Fields};
 
@@ -147,6 +147,22 @@ impl EventSource for Files {
         let note = |days: &mut Vec<usize>, event: Event, _: &Schema| days.extend(event.time().map(day));
         self.pass_one(search, None, Some(window), note, |days| days.into_iter().for_each(|day| counts[day] += 1))?;
         Ok(counts)
+    }
+
+    /// Needs no window, since every event is read.
+    fn hits_by_day(&self, searches: &[Search], window: Option<Window>) -> Vec<Answer<Hits>> {
+        let mut hits = vec![Hits::default(); searches.len()];
+        let note = |all: &mut Vec<_>, matched: &[usize], event: Event, _: &Schema| {
+            let day = matched.first().and_then(|_| event.time().ok()).map(date);
+            all.extend(matched.iter().map(|&number| (number, day)));
+        };
+        let answers = self.pass(searches, None, window, note, |all| {
+            for (number, day) in all {
+                hits[number].total += 1;
+                day.into_iter().for_each(|day| *hits[number].by_day.entry(day).or_default() += 1);
+            }
+        });
+        answers.into_iter().zip(hits).map(|(answer, hits)| answer.map(|()| hits)).collect()
     }
 
     fn sample(&self, search: &Search, window: Option<Window>, limit: usize) -> Answer<Vec<Arc<RawValue>>> {

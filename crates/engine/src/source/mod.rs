@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -123,6 +124,19 @@ impl Search {
     }
 }
 
+/// A count, and how it spreads over the days in UTC.
+#[derive(Clone, Debug, Default)]
+pub struct Hits {
+    /// Includes the events that have no time, and so no day.
+    pub total: usize,
+    /// On a SIEM, a day is 24 hours from the window's start, and goes by the date on which it begins.
+    pub by_day: BTreeMap<Date, usize>,
+}
+
+fn date(time: Timestamp) -> Date {
+    jiff::tz::Offset::UTC.to_datetime(time).date()
+}
+
 /// Somewhere that holds events. Without a window, a question is about all of them.
 pub trait EventSource {
     /// The number of events.
@@ -160,6 +174,18 @@ pub trait EventSource {
     /// [`EventSource::count`] for each search.
     fn count_each(&self, searches: &[Search], window: Option<Window>) -> Vec<Answer<usize>> {
         each(searches, |search| self.count(search, window))
+    }
+
+    /// The events of each search, day by day if there is a window.
+    fn hits_by_day(&self, searches: &[Search], window: Option<Window>) -> Vec<Answer<Hits>> {
+        each(searches, |search| {
+            let Some(window) = window else { return Ok(Hits { total: self.count(search, None)?, ..Hits::default() }) };
+            let counts = self.count_by_day(search, window)?;
+            Ok(Hits {
+                total: counts.iter().sum(),
+                by_day: window.days().map(|day| date(day.start)).zip(counts).collect(),
+            })
+        })
     }
 
     /// The fields that each search's events have, judged here from a sample.

@@ -1,10 +1,12 @@
 //! Writes exclusions into a rule in its own style, or into a filter of their own.
 
+use std::sync::Arc;
+
 use squelch_records::{LogSource, digest, printable};
 
 use super::{expression, values};
 use crate::yaml::{self, Node, Style, Value};
-use crate::{Exclusion, Matcher, Rule, RuleFile, Splice, Term};
+use crate::{Exclusion, Filter, Matcher, Rule, RuleFile, Splice, Term};
 
 /// The insertions that make `rule` leave out `exclusions`.
 pub(crate) fn exclude(rule: &Rule, exclusions: &[Exclusion]) -> Result<Vec<Splice>, String> {
@@ -83,6 +85,19 @@ pub fn filter_file(title: &str, rules: &[&Rule], exclusions: &[Exclusion]) -> St
     // Spelled out, because pySigma renames a filter's selections and older releases miss them in patterns.
     lines.push(format!("    condition: not {}\n", names.join(" and not ")));
     lines.join("\n")
+}
+
+/// The filter's file with the filter commented out, start marker and all, for when its last exclusion goes.
+pub fn retire(filter: &Filter) -> Arc<RuleFile> {
+    let file = &filter.file;
+    let documents = yaml::documents(&file.text);
+    let own = documents.iter().position(|document| document.contains(&filter.span.start)).unwrap_or(0);
+    let (mut at, mut splices) = (documents[own].start, Vec::new());
+    for line in file.text[documents[own].clone()].split_inclusive('\n') {
+        splices.push(Splice::insert(at, "# "));
+        at += line.len();
+    }
+    file.edited(&splices)
 }
 
 /// The tokens of a condition that stand outside all brackets.

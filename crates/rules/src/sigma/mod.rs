@@ -13,7 +13,7 @@ use std::sync::Arc;
 use squelch_records::{LogSource, Severity};
 
 pub(crate) use edit::exclude;
-pub use edit::filter_file;
+pub use edit::{filter_file, retire};
 pub(crate) use remove::{exclusions, remove};
 pub(crate) use selection::selection;
 

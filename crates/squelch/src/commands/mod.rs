@@ -11,6 +11,7 @@ mod schema;
 mod source;
 mod test;
 mod tune;
+mod watch;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -24,6 +25,7 @@ pub enum Command {
     Noisy(noisy::Noisy),
     Tune(tune::Tune),
     Test(test::Test),
+    Watch(watch::Watch),
     Coverage(coverage::CoverageCommand),
     Schema(schema::Schema),
     Render(render::Render),
@@ -50,6 +52,7 @@ impl Command {
             Command::Noisy(command) => command.run(settings),
             Command::Tune(command) => command.run(settings),
             Command::Test(command) => command.run(settings),
+            Command::Watch(command) => command.run(settings),
             Command::Coverage(command) => command.run(settings),
             Command::Schema(command) => command.run(settings),
             Command::Render(command) => command.run(settings),

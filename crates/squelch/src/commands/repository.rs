@@ -71,6 +71,10 @@ impl Rules {
     }
 }
 
+pub fn today() -> jiff::civil::Date {
+    jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date()
+}
+
 pub fn checkout(folder: &Path, settings: &Settings) -> Result<Option<Checkout>> {
     Ok(Checkout::open(folder, settings.base_branch())?)
 }

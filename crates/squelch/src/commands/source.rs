@@ -41,6 +41,10 @@ pub enum Opened {
 }
 
 impl Source {
+    pub fn is_named(&self) -> bool {
+        self.siem.is_some() || !self.logs.paths.is_empty()
+    }
+
     /// Call it before rules are loaded; see [`Settings::open_siem`].
     pub fn open(&self, settings: &mut Settings) -> Result<Opened> {
         if let Some(name) = &self.siem {

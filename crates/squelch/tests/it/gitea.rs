@@ -64,6 +64,20 @@ impl Project {
         git(&self.folder, &["pull", "--ff-only", "origin", "main"]);
     }
 
+    /// Reports an attack under the exclusion that request 1 added, and merges what comes of that.
+    fn revert(&self) {
+        self.folder.write_lines("later.ndjson", &alerts("other", "tp", 1, |_| opens_lsass(AGENT)));
+        let watch = || {
+            self.folder.run("watch --rules rules --alerts later.ndjson --open-mr --format json").json()["published"][0]
+                ["status"]
+                .take()
+        };
+        assert_eq!([watch(), watch()], ["opened", "already_open"]);
+        self.merge(2);
+        assert!(fires(&self.folder, &opens_lsass(AGENT)));
+        assert_eq!(self.folder.run("test rules").code, 0);
+    }
+
     fn open(&self) -> Value {
         tune(&self.folder, "--open-mr")["published"][0]["status"].take()
     }
@@ -92,6 +106,18 @@ fn a_fix_is_opened_once_and_merges_with_its_tests() {
     assert!(!fires(&project.folder, &opens_lsass(AGENT)));
     assert!(project.folder.run("test rules --format json").json()["passed"].as_u64() > Some(2));
     assert_eq!(project.open(), Value::Null);
+
+    project.revert();
+    assert_eq!(project.folder.read("rules/a.yml"), lsass_rule("a"));
+}
+
+#[test]
+#[ignore = "needs scripts/test-services"]
+fn a_separate_filter_is_reverted_too() {
+    let project = Project::new("reverted-filter");
+    assert_eq!(tune(&project.folder, "--open-mr --filter")["published"][0]["status"], "opened");
+    project.merge(1);
+    project.revert();
 }
 
 #[test]

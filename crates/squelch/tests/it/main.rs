@@ -13,3 +13,4 @@ mod server;
 mod siem;
 mod support;
 mod tune;
+mod watch;

@@ -123,7 +123,7 @@ impl Tune {
             choices: &Default::default(),
             cases: &|path: &Path| rules.file(path),
             owner: settings.tune.owner.as_deref().or(git_user.as_deref()).unwrap_or("unassigned"),
-            today: jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date(),
+            today: repository::today(),
         };
         let choices = self.steering.apply(self.folder(), &tuner, chosen.as_deref())?;
         let tuner = Tuner { choices: &choices, ..tuner };
