@@ -1,6 +1,7 @@
 //! From proposals to the files that change: one request for each rule, or for each program that trips several.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -136,13 +137,8 @@ pub fn requests(
                 fixed.iter().map(|(rule, _)| rule.key()).min().unwrap_or_default().to_owned(),
             ),
         };
-        let mut terms: Vec<_> = exclusions()
-            .flat_map(|(rule, exclusions)| {
-                exclusions.iter().map(|exclusion| format!("{} {:?}", rule.key(), exclusion.terms).to_lowercase())
-            })
-            .collect();
-        terms.sort();
-        let fingerprint = digest(terms);
+        let fingerprint =
+            digest(BTreeSet::from_iter(exclusions().flat_map(|(rule, exclusions)| gist(tuner, rule, exclusions))));
         let edit = if as_filter {
             let stem = if fixed.len() > 1 {
                 fixed[0].1.exclusions[0].name.as_str().into()
@@ -175,6 +171,17 @@ pub fn requests(
     }
     requests.sort_by_key(|request| Reverse(request.alerts_saved));
     Ok(requests)
+}
+
+/// What a reviewer accepts or turns down: who is excluded, from which version of the rule, under which choices of
+/// the engineer. The conditions that narrow an exclusion shift with every new alert, and do not make it a new proposal.
+fn gist(tuner: &Tuner, rule: &Rule, exclusions: &[Exclusion]) -> Vec<String> {
+    let leads = exclusions.iter().filter_map(|exclusion| exclusion.terms.first());
+    let excluded = leads.flat_map(|lead| {
+        lead.values.iter().map(|value| format!("{} {} {}", rule.key(), lead.field, value.to_lowercase()))
+    });
+    let choices = serde_json::to_string(&tuner.choices.of(rule.key())).unwrap_or_default();
+    excluded.chain([rule.logic(), choices]).collect()
 }
 
 /// The one program that all of a fix's exclusions are about, if there is one.

@@ -64,8 +64,7 @@ fn zip(bytes: &[u8]) -> Vec<u8> {
 fn layouts(events: &[Value]) -> Vec<String> {
     let joined =
         |format: fn(&Value) -> String, separator| events.iter().map(format).collect::<Vec<_>>().join(separator);
-    let (compact, pretty): (fn(&Value) -> String, fn(&Value) -> String) =
-        (|event| event.to_string(), |event| format!("{event:#}"));
+    let [compact, pretty]: [fn(&Value) -> String; 2] = [|event| event.to_string(), |event| format!("{event:#}")];
     let mut layouts = vec![
         joined(compact, "\n"),
         joined(compact, "\r\n\r\n"),

@@ -79,7 +79,7 @@ impl Project {
     }
 
     fn open(&self) -> Value {
-        tune(&self.folder, "--open-mr")["published"][0]["status"].take()
+        tune(&self.folder, "--open-mr")["published"][0]["status"].clone()
     }
 }
 
