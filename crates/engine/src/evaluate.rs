@@ -10,13 +10,19 @@ use squelch_rules::{Clause, Condition, Pattern, Test, TimePart, fold, plainer_sp
 
 use crate::Fields;
 
-/// Whether `event` satisfies `condition`. `None` is unknown: the answer hangs on a part that was not understood.
+/// Whether `event` satisfies `condition`. `None` is unknown: the answer hangs on a part that was not understood,
+/// or on a field that a partial event lacks.
 pub fn evaluate(condition: &Condition, event: &dyn Fields) -> Option<bool> {
     match condition {
         Condition::All(parts) => combine(true, parts.iter().map(|part| evaluate(part, event))),
         Condition::Any(parts) => combine(false, parts.iter().map(|part| evaluate(part, event))),
         Condition::Not(inner) => evaluate(inner, event).map(|holds| !holds),
         Condition::Named(named) => evaluate(&named.condition, event),
+        Condition::Clause(clause) if event.is_partial() => {
+            let holds = clause_holds(clause, event);
+            // A keyword may be in any of the fields that are missing.
+            (clause.fields().all(|field| event.has(field)) && (holds || clause.field.is_some())).then_some(holds)
+        }
         Condition::Clause(clause) => Some(clause_holds(clause, event)),
         Condition::Opaque(_) => None,
     }

@@ -11,6 +11,11 @@ pub trait Fields {
     /// is absent. With no field, every value of the event is offered.
     fn any_value(&self, field: Option<&str>, accept: &mut dyn FnMut(Option<&str>) -> bool) -> Option<bool>;
 
+    /// Whether this is only part of an event, so that nothing is known of a field that is absent.
+    fn is_partial(&self) -> bool {
+        false
+    }
+
     fn has(&self, field: &str) -> bool {
         self.any_value(Some(field), &mut |_| true).is_some()
     }
@@ -84,6 +89,8 @@ impl Fields for Bound<'_> {
 pub struct Sample {
     /// A field appears once for each element of a list.
     values: Vec<(Arc<str>, Option<Arc<str>>)>,
+    /// A row of a query's results, which may lack fields that its events had.
+    pub is_partial: bool,
 }
 
 impl Sample {
@@ -122,6 +129,10 @@ impl Sample {
 }
 
 impl Fields for Sample {
+    fn is_partial(&self) -> bool {
+        self.is_partial
+    }
+
     fn any_value(&self, field: Option<&str>, accept: &mut dyn FnMut(Option<&str>) -> bool) -> Option<bool> {
         let mut values = self.values.iter().filter(|(name, _)| field.is_none_or(|field| **name == *field)).peekable();
         values.peek()?;

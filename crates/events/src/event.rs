@@ -243,6 +243,15 @@ impl<'a> Event<'a> {
         })
     }
 
+    /// Whether the record has the wanted field `name` in exactly that spelling.
+    pub fn spells(&self, name: &str) -> bool {
+        self.schema.vocabulary.find(name).is_some_and(|name| {
+            let first = self.found.get(self.slots[name.slot as usize].0 as usize);
+            std::iter::successors(first, |found| self.found.get(found.next as usize))
+                .any(|found| found.spelling == name.spelling)
+        })
+    }
+
     /// Gives `visit` every value in the record, wanted or not.
     pub fn for_each_scalar(&self, visit: impl FnMut(Value<'a>)) {
         json::for_each_scalar(self.record, visit);

@@ -91,6 +91,11 @@ impl Values {
 }
 
 impl Mapping {
+    /// The sources that it and the built-in mapping define.
+    pub fn logsources(&self) -> Vec<LogSource> {
+        self.clone().with_built_in().sources.iter().map(SourceDefinition::logsource).collect()
+    }
+
     /// This mapping followed by the built-in one.
     pub(crate) fn with_built_in(mut self) -> Mapping {
         let built_in: Mapping =

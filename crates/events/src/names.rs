@@ -12,7 +12,7 @@ use crate::mapping::Wrappers;
 const MAX_PATH_BYTES: usize = 512;
 const MAX_PATHS: usize = 50_000;
 
-/// A wanted name. Names that differ only in case, spaces or underscores share a slot.
+/// A wanted name. Names that differ only in case, spaces, underscores or a SIEM's marks share a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Name {
     pub slot: u32,
@@ -27,6 +27,8 @@ pub(crate) struct Vocabulary {
 
 fn slot_key(name: &str) -> String {
     // A leading underscore marks a collector's own field, such as Zeek's `_path` beside `path`.
+    // LogScale marks a tag with `#`, and Splunk a list with `{}`; the event that they came from has neither.
+    let name = name.trim_start_matches('#').replace("{}", "");
     let kept = name.char_indices().filter(|&(at, c)| c != ' ' && (c != '_' || at == 0));
     kept.flat_map(|(_, c)| c.to_lowercase()).collect()
 }

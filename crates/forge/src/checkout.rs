@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use squelch_records::{Count, GateKind, GateStatus, shorten};
-use squelch_rules::{Context, RuleFile, RuleSet, is_rule_file};
+use squelch_rules::{Context, RuleFile, RuleSet, is_rule_file, macros_folder};
 use squelch_tune::{FileEdit, Report, Request};
 
 use crate::File;
@@ -21,7 +21,8 @@ pub struct Checkout {
     pub main: MainBranch,
     /// The folder's path from the repository's root.
     pub folder: String,
-    named: PathBuf,
+    /// That folder and any Splunk macros beside it, each as it is named in the work tree and from the root.
+    places: Vec<(PathBuf, String)>,
 }
 
 impl Checkout {
@@ -29,32 +30,52 @@ impl Checkout {
     pub fn open(folder: &Path, branch: Option<&str>) -> Result<Option<Self>, Error> {
         let Some(repo) = Repo::discover(folder)? else { return Ok(None) };
         let found = repo.main_branch(branch)?.zip(repo.relative_path(folder)?);
-        Ok(found.map(|(main, relative)| Self { repo, main, folder: relative, named: folder.to_owned() }))
+        let Some((main, relative)) = found else { return Ok(None) };
+        let mut places = vec![(folder.to_owned(), relative.clone())];
+        if let Some(macros) = macros_folder(folder) {
+            places.extend(repo.relative_path(&macros)?.map(|relative| (macros, relative)));
+        }
+        Ok(Some(Self { repo, main, folder: relative, places }))
     }
 
-    /// Every file in the folder.
+    /// The folders that an edit may touch, from the repository's root.
+    pub fn folders(&self) -> Vec<String> {
+        self.places.iter().map(|(_, folder)| folder.clone()).collect()
+    }
+
+    /// Every file in those folders.
     pub fn files(&self) -> Result<BTreeMap<PathBuf, Arc<RuleFile>>, Error> {
-        let in_work_tree = |(path, bytes): (String, Vec<u8>)| {
-            let inside = path[self.folder.len()..].trim_start_matches('/');
-            let path = if inside.is_empty() { self.named.clone() } else { self.named.join(inside) };
-            (path.clone(), RuleFile::new(path, bytes))
-        };
-        Ok(self.repo.read_folder(&self.main.commit, &self.folder)?.into_iter().map(in_work_tree).collect())
+        let mut files = BTreeMap::new();
+        for (named, folder) in &self.places {
+            for (path, bytes) in self.repo.read_folder(&self.main.commit, folder)? {
+                let inside = path[folder.len()..].trim_start_matches('/');
+                let path = if inside.is_empty() { named.clone() } else { named.join(inside) };
+                files.insert(path.clone(), RuleFile::new(path, bytes));
+            }
+        }
+        Ok(files)
     }
 
     /// The rules among `files`.
     pub fn rules(&self, files: &BTreeMap<PathBuf, Arc<RuleFile>>, context: &Context) -> RuleSet {
         let is_rule = |file: &&Arc<RuleFile>| {
-            file.path == self.named || file.path.strip_prefix(&self.named).is_ok_and(is_rule_file)
+            let (_, inside) = self.locate(&file.path);
+            inside.as_os_str().is_empty() || is_rule_file(inside)
         };
         RuleSet::parse(&Vec::from_iter(files.values().filter(is_rule).cloned()), context)
     }
 
-    /// The path from the repository's root of a file in the folder.
+    /// The folder that holds a file, from the repository's root, and the file's path inside it.
+    fn locate<'a>(&'a self, path: &'a Path) -> (&'a str, &'a Path) {
+        let mut places = self.places.iter().rev();
+        let found = places.find_map(|(named, folder)| Some((folder.as_str(), path.strip_prefix(named).ok()?)));
+        found.unwrap_or((&self.folder, path))
+    }
+
     fn path_in_repo(&self, path: &Path) -> String {
-        let inside = path.strip_prefix(&self.named).unwrap_or(path).iter().map(|name| name.to_string_lossy());
-        let parts: Vec<_> =
-            [self.folder.as_str().into()].into_iter().chain(inside).filter(|part| !part.is_empty()).collect();
+        let (folder, inside) = self.locate(path);
+        let inside = inside.iter().map(|name| name.to_string_lossy());
+        let parts: Vec<_> = [folder.into()].into_iter().chain(inside).filter(|part| !part.is_empty()).collect();
         parts.join("/")
     }
 

@@ -26,3 +26,4 @@ pub use pattern::{Part, Pattern, fold, plainer_spelling, unpadded_hex};
 pub use query::{Place, Query};
 pub use regex::Regex;
 pub use rule::{Body, Filter, Language, Rule};
+pub use spl::macros_folder;

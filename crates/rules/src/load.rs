@@ -55,7 +55,7 @@ impl RuleSet {
     /// The rule files at and under `paths`, in name order, and the Splunk macros that belong to them.
     pub fn read(paths: &[PathBuf]) -> io::Result<Vec<Arc<RuleFile>>> {
         let mut files = indexmap::IndexSet::new();
-        let macros: indexmap::IndexSet<_> = paths.iter().filter_map(|path| Macros::folder_for(path)).collect();
+        let macros: indexmap::IndexSet<_> = paths.iter().filter_map(|path| spl::macros_folder(path)).collect();
         for root in paths.iter().chain(&macros) {
             let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
             for entry in entries

@@ -30,8 +30,10 @@ pub struct Rule {
 }
 
 /// What a rule is written in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Language {
+    #[default]
     Sigma,
     /// Splunk's.
     Spl,

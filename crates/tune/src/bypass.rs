@@ -352,6 +352,9 @@ impl Stage<'_> {
     }
 
     fn without_program(&mut self) {
+        if self.facts.value(Role::Command).is_some_and(|command| !names_an_object(command)) {
+            self.add(REPLAYED, self.started_by_attacker());
+        }
         if self.facts.value(Role::Script).or(self.facts.value(Role::Command)).is_some() {
             return;
         }

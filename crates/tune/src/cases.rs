@@ -98,7 +98,9 @@ pub fn run_cases(
             let (rule, name, failure) = match case {
                 Err(failure) => (String::new(), String::new(), Some(failure)),
                 Ok((rule, case, sample)) => {
-                    let fires = set.rules[rule].local_condition().and_then(|condition| evaluate(&condition, &sample));
+                    // The event may be a raw one or a row of a query's results.
+                    let both = [Rule::local_condition, Rule::alert_condition].map(|of| of(&set.rules[rule]));
+                    let fires = evaluate(&Condition::All(both.into_iter().flatten().collect()), &sample);
                     // Where part of a query runs only in the SIEM, a case checks the part that filters events.
                     let failure = match (case.expect, fires) {
                         (Expect::MustFire, Some(false)) => Some("the rule must fire and does not"),

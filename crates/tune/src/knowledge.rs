@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 use squelch_records::LogSource;
-use squelch_rules::Rule;
+use squelch_rules::{Language, Rule};
 
 use crate::roles::{Role, Roles};
 
@@ -43,6 +43,8 @@ struct DoubtPattern {
 
 #[derive(Clone, Debug, Deserialize)]
 struct FieldList {
+    #[serde(default)]
+    language: Language,
     #[serde(flatten)]
     logsource: LogSource,
     #[serde(default)]
@@ -176,7 +178,8 @@ impl Knowledge {
     /// What the fields of `rule`'s events say.
     pub(crate) fn roles(&self, rule: &Rule) -> Roles {
         let mut roles = Roles::default();
-        for list in self.fields.iter().filter(|list| list.logsource.accepts(&rule.logsource)) {
+        let fits = |list: &&FieldList| list.language == rule.language && list.logsource.accepts(&rule.logsource);
+        for list in self.fields.iter().filter(fits) {
             for (role, fields) in &list.roles {
                 roles.add(*role, fields, &list.event_ids, list.replaces);
             }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Serialize;
-use squelch_records::{Count, digest};
-use squelch_rules::{Condition, Exclusion, Rule, RuleFile, RuleSet, sigma};
+use squelch_records::{Count, GateKind, GateStatus, digest};
+use squelch_rules::{Condition, Exclusion, Language, Rule, RuleFile, RuleSet, sigma};
 
 use crate::roles::Role;
-use crate::{Report, Tuner, cases_path};
+use crate::{Proposal, Report, Tuner, cases_path};
 
 /// Where exclusions are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,15 +65,8 @@ pub struct Request {
 impl Request {
     /// Somebody's own edit of one rule, for describing like any other.
     pub fn for_edit(position: usize, report: &Report, before: &Rule, edited: &Rule) -> Request {
-        let files = |rule: &Rule| {
-            IndexMap::<_, _>::from_iter(
-                rule.filters
-                    .iter()
-                    .map(|filter| &filter.file)
-                    .chain([&rule.file])
-                    .map(|file| (file.path.clone(), file.clone())),
-            )
-        };
+        let files =
+            |rule: &Rule| IndexMap::<_, _>::from_iter(rule.files().map(|file| (file.path.clone(), file.clone())));
         let old = files(before);
         let edits = files(edited).into_iter().map(|(path, after)| FileEdit { before: old.get(&path).cloned(), after });
         Request {
@@ -92,12 +85,26 @@ impl Request {
 }
 
 /// The requests that the fixes among `reports` make, ranked by alerts saved. No two change the same file.
+/// Stops a fix that could only be written into a rule which must be left alone.
 pub fn requests(
     tuner: &Tuner,
-    reports: &[Report],
+    reports: &mut [Report],
     folder: &Path,
     placement: Placement,
 ) -> Result<Vec<Request>, String> {
+    let is_left_alone = |rule: &Rule| {
+        placement == Placement::Filters
+            || tuner.settings.not_owned.iter().any(|foreign| rule.file.path.starts_with(folder.join(foreign)))
+    };
+    for report in reports.iter_mut() {
+        let rule = &tuner.set.rules[report.position];
+        let edits_it = report.proposal().is_some_and(|proposal| proposal.tuned.file.bytes != rule.file.bytes);
+        if rule.language != Language::Sigma && edits_it && is_left_alone(rule) {
+            let why =
+                "the rule is to be left alone, but only Sigma has separate filters and no filter macro can take this";
+            report.amend(|proposal| proposal.proof.gate(GateKind::EditApplies, GateStatus::Failed, why));
+        }
+    }
     let fixes: Vec<_> = (0..reports.len()).filter(|&index| reports[index].proposal().is_some()).collect();
     let rule = |index: usize| &tuner.set.rules[reports[index].position];
     let programs: IndexMap<usize, _> =
@@ -111,13 +118,12 @@ pub fn requests(
 
     let mut groups = IndexMap::<(bool, String), Vec<usize>>::new();
     for &index in &fixes {
-        let is_foreign =
-            tuner.settings.not_owned.iter().any(|foreign| rule(index).file.path.starts_with(folder.join(foreign)));
+        let as_filter = rule(index).language == Language::Sigma && is_left_alone(rule(index));
         let key = match &programs[&index] {
             Some(program) if placement != Placement::InRules && is_shared(index) && !shares_file(index) => {
                 (true, format!("program {program}"))
             }
-            _ => (is_foreign || placement == Placement::Filters, rule(index).file.path.to_string_lossy().into_owned()),
+            _ => (as_filter, rule(index).file.path.to_string_lossy().into_owned()),
         };
         groups.entry(key).or_default().push(index);
     }
@@ -143,19 +149,19 @@ pub fn requests(
             .collect();
         terms.sort();
         let fingerprint = digest(terms);
-        let edit = if as_filter {
+        let edits = if as_filter {
             let stem = if fixed.len() > 1 {
                 fixed[0].1.exclusions[0].name.as_str().into()
             } else {
                 fixed[0].0.file.path.file_stem().unwrap_or_default().to_string_lossy()
             };
-            filter_edit(
+            vec![filter_edit(
                 tuner.set,
                 folder.join(&tuner.settings.filters_folder).join(format!("mf_{stem}_{}.yml", &fingerprint[..6])),
                 exclusions(),
-            )?
+            )?]
         } else {
-            rule_edit(tuner.set, &fixed[0].1.tuned, exclusions())?
+            rule_edits(tuner.set, &fixed)?
         };
         let mut cases = IndexMap::<PathBuf, Vec<String>>::new();
         for (rule, proposal) in &fixed {
@@ -168,7 +174,7 @@ pub fn requests(
             fingerprint,
             rules: fixed.iter().map(|(rule, _)| rule.key().to_owned()).collect(),
             alerts_saved: fixed.iter().map(|(_, proposal)| proposal.backtest.saved()).sum(),
-            edits: vec![edit],
+            edits,
             cases: cases.into_iter().map(|(path, lines)| appended((tuner.cases)(&path), path, lines)).collect(),
             reports: members,
         });
@@ -177,9 +183,10 @@ pub fn requests(
     Ok(requests)
 }
 
-/// The one program that all of a fix's exclusions are about, if there is one.
+/// The one program that all of a fix's exclusions are about, if there is one and they can share a filter.
 fn sole_program(tuner: &Tuner, report: &Report) -> Option<String> {
-    let roles = tuner.knowledge.roles(&tuner.set.rules[report.position]);
+    let rule = Some(&tuner.set.rules[report.position]).filter(|rule| rule.language == Language::Sigma)?;
+    let roles = tuner.knowledge.roles(rule);
     let program = |exclusion: &Exclusion| match exclusion
         .terms
         .iter()
@@ -195,23 +202,24 @@ fn sole_program(tuner: &Tuner, report: &Report) -> Option<String> {
     programs.all(|other| other.as_ref() == Some(&first)).then_some(first)
 }
 
-/// One file with the exclusions of all its rules, given the first rule as already edited.
-fn rule_edit<'a>(
-    set: &RuleSet,
-    first: &Rule,
-    mut fixes: impl Iterator<Item = (&'a Rule, &'a [Exclusion])>,
-) -> Result<FileEdit, String> {
-    let before = fixes.next().map(|(rule, _)| rule.file.clone());
-    let mut after = first.file.clone();
-    for (rule, exclusions) in fixes {
-        let reparsed = RuleSet::parse_alone(&after, &set.context);
-        let moved = reparsed
-            .iter()
-            .find(|other| other.key() == rule.key() && other.title == rule.title)
-            .ok_or("a rule is no longer in its file")?;
-        after = moved.excluding(exclusions, &set.context)?.file;
+/// The files that change for the rules of one file: that file, or their filter macros'.
+fn rule_edits(set: &RuleSet, fixed: &[(&Rule, &Proposal)]) -> Result<Vec<FileEdit>, String> {
+    let mut edits = Vec::<FileEdit>::new();
+    for (rule, proposal) in fixed {
+        for (before, after) in rule.changes(&proposal.tuned) {
+            let Some(edit) = edits.iter_mut().find(|edit| edit.after.path == after.path) else {
+                edits.push(FileEdit { before: Some(before.clone()), after: after.clone() });
+                continue;
+            };
+            let reparsed = RuleSet::parse_alone(&edit.after, &set.context);
+            let moved = reparsed
+                .iter()
+                .find(|other| other.key() == rule.key() && other.title == rule.title)
+                .ok_or("a rule is no longer in its file")?;
+            edit.after = moved.excluding(&proposal.exclusions, &set.context)?.file;
+        }
     }
-    Ok(FileEdit { before, after })
+    Ok(edits)
 }
 
 /// A file with one filter for each different set of exclusions, checked by parsing it back.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use squelch_engine::Sample;
 use squelch_events::Mapping;
 use squelch_records::{Count, Severity};
-use squelch_rules::{Condition, Exclusion, Rule, RuleFile, RuleSet, Term};
+use squelch_rules::{Condition, Exclusion, Place, Rule, RuleFile, RuleSet, Term};
 
 use crate::alternatives::{alternatives, raised_threshold};
 use crate::bypass::Attacker;
@@ -20,7 +20,7 @@ use crate::cases::read_cases;
 use crate::doubt::doubt;
 use crate::evidence::{Counts, Evidence, Observation, RuleEvidence, Verdict, Views, detections};
 use crate::mine::{Example, Mined, Miner, Obstacle};
-use crate::prove::{Before, Current, Spread, fires};
+use crate::prove::{Before, Current, Spread, covers};
 use crate::roles::Roles;
 use crate::{Alternative, Bypass, Choices, Doubt, Expect, Knowledge, Proposal, RuleChoices, Stamp};
 
@@ -182,7 +182,7 @@ impl Tuner<'_> {
 
     /// Gives somebody's own version of a rule the proof that a mined one gets.
     pub fn check(&self, rule: usize, edited: &Rule) -> Report {
-        let also: Vec<_> = edited.local_condition().map(|condition| (rule, condition)).into_iter().collect();
+        let also: Vec<_> = edited.alert_condition().map(|condition| (rule, condition)).into_iter().collect();
         let views = LazyLock::new(|| Views::new(self.set, &also, self.knowledge, self.mapping));
         self.report(rule, &self.must_fire_cases(rule, &views), |case| {
             gated(case.before.prove(&case.current, edited.clone(), Vec::new()))
@@ -317,7 +317,7 @@ impl Job<'_> {
         if let Some(reason) = self.needs_no_tune() {
             return Outcome::NoTuneNeeded { reason };
         }
-        let Some(condition) = rule.local_condition() else {
+        let Some(condition) = rule.alert_condition() else {
             let can_be_raised = rule
                 .correlation()
                 .and_then(|correlation| raised_threshold(correlation, &self.current.observations))
@@ -328,6 +328,10 @@ impl Job<'_> {
                 "no higher threshold is known to keep its attacks"
             };
             return self.give_up(format!("no safe exclusion in its base rules removes the noise; {advice}"), None);
+        };
+        let place = match rule.exclusion_place() {
+            Ok(place) => place,
+            Err(why) => return self.give_up(format!("it has no safe place for an exclusion: {why}"), None),
         };
         let attacker = Attacker { knowledge: self.tuner.knowledge, roles: &self.roles, rule: &condition };
         let benign = self.minable();
@@ -345,7 +349,7 @@ impl Job<'_> {
         let Mined { exclusions: mined, obstacle } = if self.choices.only_kept && !kept.is_empty() {
             Mined::default()
         } else {
-            self.mine(&attacker, &left, i64::MAX)
+            self.mine(&attacker, &place, &left, i64::MAX)
         };
 
         let mut exclusions = [kept, mined].concat();
@@ -361,15 +365,15 @@ impl Job<'_> {
             let mut proposal = self.before.prove(&self.current, tuned, exclusions.clone());
             // The full check starts from more events than the miner's did. What the engineer kept is his to decide.
             let is_defeated = |exclusion: &Exclusion| {
-                let covers =
-                    |found: &Bypass| exclusion.condition().is_ok_and(|condition| fires(&condition, &found.event));
-                proposal.bypass.found.as_ref().is_some_and(covers)
+                let hides =
+                    |found: &Bypass| exclusion.condition().is_ok_and(|condition| covers(&condition, &found.event));
+                proposal.bypass.found.as_ref().is_some_and(hides)
                     && !self.choices.kept.iter().any(|kept| kept.terms == exclusion.terms)
             };
             match exclusions.iter().position(is_defeated) {
                 Some(defeated) => _ = exclusions.remove(defeated),
                 None => {
-                    proposal.later_check = self.later_check(&attacker, &benign);
+                    proposal.later_check = self.later_check(&attacker, &place, &benign);
                     return gated(proposal);
                 }
             }
@@ -412,14 +416,14 @@ impl Job<'_> {
     fn silenced_by<'o>(&self, exclusions: &[Exclusion], observations: &[&'o Observation]) -> Vec<&'o Observation> {
         let any = Condition::Any(exclusions.iter().filter_map(|exclusion| exclusion.condition().ok()).collect());
         let mut answers = vec![None; self.before.own.samples.len()];
-        let mut covers = |sample: u32| {
-            *answers[sample as usize].get_or_insert_with(|| fires(&any, self.before.own.sample(sample as usize)))
+        let mut is_covered = |sample: u32| {
+            *answers[sample as usize].get_or_insert_with(|| covers(&any, self.before.own.sample(sample as usize)))
         };
-        observations.iter().copied().filter(|observation| observation.sample.is_some_and(&mut covers)).collect()
+        observations.iter().copied().filter(|observation| observation.sample.is_some_and(&mut is_covered)).collect()
     }
 
     /// Mines `benign`, knowing only the attacks from before `until`.
-    fn mine(&self, attacker: &Attacker, benign: &[&Observation], until: i64) -> Mined {
+    fn mine(&self, attacker: &Attacker, place: &Place, benign: &[&Observation], until: i64) -> Mined {
         let own = self.before.own;
         let mut examples = IndexMap::<u32, Example, foldhash::fast::RandomState>::default();
         for (observation, sample) in benign.iter().filter_map(|observation| Some((observation, observation.sample?))) {
@@ -455,12 +459,12 @@ impl Job<'_> {
             .map(|&sample| own.sample(sample))
             .chain(self.before.must_fire_cases.iter().flatten())
             .collect();
-        let allows = |term: &Term| self.choices.allows(term);
-        Miner { attacker, must_fire: &must_fire, allows: &allows, is_rejected: &|terms| self.choices.rejects(terms) }
-            .mine(&examples)
+        let allows = |term: &Term| self.choices.allows(term) && place.accepts(term);
+        let is_rejected = |terms: &[Term]| self.choices.rejects(terms) || place.check(terms).is_err();
+        Miner { attacker, must_fire: &must_fire, allows: &allows, is_rejected: &is_rejected }.mine(&examples)
     }
 
-    fn later_check(&self, attacker: &Attacker, benign: &[&Observation]) -> Option<LaterCheck> {
+    fn later_check(&self, attacker: &Attacker, place: &Place, benign: &[&Observation]) -> Option<LaterCheck> {
         let mut seconds: Vec<_> = benign.iter().filter_map(|observation| observation.second).collect();
         seconds.sort_unstable();
         let split =
@@ -474,7 +478,7 @@ impl Job<'_> {
             self.current.observations.iter().copied().filter(|observation| observation.second >= Some(split)).collect();
         let (all, silenced) = (
             Counts::of(later.iter().copied()),
-            Counts::of(self.silenced_by(&self.mine(attacker, &earlier, split).exclusions, &later)),
+            Counts::of(self.silenced_by(&self.mine(attacker, place, &earlier, split).exclusions, &later)),
         );
         Some(LaterCheck {
             earlier_benign: earlier.len(),

@@ -67,6 +67,7 @@ pub(crate) struct Conjunct {
     pub span: Span,
     /// What to delete to take it out. `None` if its stage can be neither empty nor removed.
     pub cut: Option<Span>,
+    pub stage: usize,
 }
 
 #[derive(Debug)]
@@ -196,7 +197,7 @@ impl Flow {
         condition.fields().for_each(|field| self.read(field));
         if !matches!(condition, Condition::All(parts) if parts.is_empty()) {
             let [written, local] = [false, true].map(|local| condition.rewrite(&|node| self.settle(node, local)));
-            self.parts.push(Conjunct { written, local, span, cut });
+            self.parts.push(Conjunct { written, local, span, cut, stage: self.stage });
         }
     }
 
@@ -260,6 +261,7 @@ impl Flow {
                 local: join(|part| &part.local),
                 span,
                 cut,
+                stage: self.stage,
             });
         }
     }

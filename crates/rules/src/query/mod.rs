@@ -6,6 +6,7 @@
 mod edit;
 mod flow;
 mod place;
+mod results;
 mod text;
 pub(crate) mod tokens;
 

@@ -27,16 +27,16 @@ struct Macro {
     definition: Text,
 }
 
-impl Macros {
-    /// The `macros` folder beside the `detections` folder that `path` is or lies in.
-    pub fn folder_for(path: &Path) -> Option<PathBuf> {
-        let beside = |path: &Path| {
-            let detections = path.ancestors().filter(|folder| folder.ends_with("detections"));
-            detections.map(|folder| folder.with_file_name("macros")).find(|folder| folder.is_dir())
-        };
-        beside(path).or_else(|| beside(&path.canonicalize().ok()?))
-    }
+/// The `macros` folder beside the `detections` folder that `path` is or lies in.
+pub fn macros_folder(path: &Path) -> Option<PathBuf> {
+    let beside = |path: &Path| {
+        let detections = path.ancestors().filter(|folder| folder.ends_with("detections"));
+        detections.map(|folder| folder.with_file_name("macros")).find(|folder| folder.is_dir())
+    };
+    beside(path).or_else(|| beside(&path.canonicalize().ok()?))
+}
 
+impl Macros {
     /// Takes in the macros that `file` defines, and says whether there were any.
     pub fn add(&mut self, file: &Arc<RuleFile>) -> bool {
         if !file.text.starts_with("definition") && !file.text.contains("\ndefinition") {

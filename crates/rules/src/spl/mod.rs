@@ -8,6 +8,7 @@ mod search;
 use std::sync::Arc;
 
 pub(crate) use macros::Macros;
+pub use macros::macros_folder;
 pub(crate) use search::negation;
 
 use crate::query::tokens::{Scanned, delimited, listed};

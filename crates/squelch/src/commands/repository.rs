@@ -127,10 +127,7 @@ pub fn publisher(checkout: &Checkout, settings: &Settings) -> Result<Publisher> 
         "{} has commits that are not pushed, so the forge does not know the rules as they are here",
         checkout.main.name
     );
-    Ok(Publisher::new(
-        client::connect(forge, std::slice::from_ref(&checkout.folder), Backoff::default())?,
-        forge.max_open,
-    ))
+    Ok(Publisher::new(client::connect(forge, &checkout.folders(), Backoff::default())?, forge.max_open))
 }
 
 /// What became of a request, for programs and for people.

@@ -6,15 +6,18 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use squelch_engine::{Sample, test_holds};
 use squelch_events::{Event, Field, Mapping, Reader, Schema, SourceId};
-use squelch_rules::{Condition, Rule, RuleSet, Test, fold};
+use squelch_rules::{Condition, Query, Rule, RuleSet, Test, fold};
 
 use crate::Knowledge;
+use crate::roles::EVENT_ID;
 
 /// Equal values are stored once, up to this many for a thread.
 const MAX_SHARED_VALUES: usize = 200_000;
 
 struct View {
     fields: Vec<Arc<str>>,
+    /// The fields from here on are kept only if the event spells them so, since a query must.
+    exact_from: usize,
     keywords: Vec<Test>,
 }
 
@@ -30,12 +33,15 @@ impl<'a> Views<'a> {
     pub fn new(set: &'a RuleSet, also: &[(usize, Condition)], knowledge: &Knowledge, mapping: &Mapping) -> Self {
         let view = |(position, rule): (usize, &Rule)| {
             let others = also.iter().filter(|(other, _)| *other == position).map(|(_, condition)| condition.clone());
-            let (all, roles) =
-                (Condition::All(rule.local_condition().into_iter().chain(others).collect()), knowledge.roles(rule));
-            let fields: IndexSet<&str> = all.fields().chain(roles.fields()).collect();
+            let on_events = rule.query.as_ref().and_then(|_| rule.local_condition());
+            let all = Condition::All(rule.alert_condition().into_iter().chain(on_events).chain(others).collect());
+            let roles = knowledge.roles(rule);
+            let mut fields: IndexSet<&str> = all.fields().collect();
+            let exact_from = if rule.query.is_some() { fields.len() } else { usize::MAX };
+            fields.extend(roles.fields());
             let keywords =
                 all.clauses().filter(|(clause, _)| clause.field.is_none()).flat_map(|(clause, _)| clause.tests.clone());
-            View { fields: fields.into_iter().map(Arc::from).collect(), keywords: keywords.collect() }
+            View { fields: fields.into_iter().map(Arc::from).collect(), exact_from, keywords: keywords.collect() }
         };
         let views: Vec<_> = set.rules.iter().enumerate().map(view).collect();
         let schema = Schema::new(mapping, views.iter().flat_map(|view| &view.fields).map(|field| &**field));
@@ -81,7 +87,11 @@ impl Projector<'_> {
             })
         };
         let mut sample = Sample::default();
-        for (name, field) in view.fields.iter().zip(fields) {
+        sample.is_partial = set.rules[rule].query.as_ref().is_some_and(Query::reshapes_events);
+        for (index, (name, field)) in view.fields.iter().zip(fields).enumerate() {
+            if index >= view.exact_from && **name != *EVENT_ID && !event.spells(name) {
+                continue;
+            }
             event.for_each_value(field, |value| sample.push(name.clone(), value.into_text().map(|text| share(&text))));
         }
         if !view.keywords.is_empty() {

@@ -18,7 +18,7 @@ use squelch_engine::{Sample, evaluate};
 use squelch_rules::{Condition, Exclusion, Matcher, Term, fold};
 
 use crate::bypass::{Attacker, Bypass};
-use crate::roles::{Facts, Role};
+use crate::roles::{Fact, Facts, Role};
 use forms::{Breadth, Form};
 
 /// The events of a candidate that the bypass check starts from.
@@ -40,7 +40,7 @@ pub(crate) struct Miner<'a> {
     pub must_fire: &'a [&'a Sample],
     /// Whether the rule's language and the engineer allow a term.
     pub allows: &'a dyn Fn(&Term) -> bool,
-    /// Whether the engineer has turned these terms down.
+    /// Whether these terms have no place together, or the engineer has turned them down.
     pub is_rejected: &'a dyn Fn(&[Term]) -> bool,
 }
 
@@ -68,9 +68,9 @@ struct Atom {
 }
 
 impl Atom {
-    fn holds(&self, sample: &Sample) -> bool {
+    fn answer(&self, sample: &Sample) -> Option<bool> {
         let condition = self.condition.get_or_init(|| self.term.condition().unwrap_or(Condition::constant(false)));
-        evaluate(condition, sample) == Some(true)
+        evaluate(condition, sample)
     }
 }
 
@@ -133,7 +133,8 @@ impl Search<'_> {
                 continue;
             }
             let mut ladder = Vec::new();
-            for Form { breadth, matcher, value } in forms::forms(fact, knowledge) {
+            for form in forms::forms(fact, knowledge) {
+                let Form { breadth, matcher, value } = self.sayable(form, fact);
                 let key = (fact.field.to_owned(), matcher, fold(&value));
                 let term = Term { field: fact.field.to_owned(), matcher, values: vec![value] };
                 if let Some(known) = self.atoms.get_index_of(&key) {
@@ -149,6 +150,15 @@ impl Search<'_> {
         }
         ladders.sort_by_key(|ladder| self.atoms[ladder[0]].role);
         self.ladders.push(ladders);
+    }
+
+    /// Where the language has no regular expressions, a value's exact form is the value itself.
+    fn sayable(&self, form: Form, fact: Fact) -> Form {
+        let any_regex = || Term { field: fact.field.to_owned(), matcher: Matcher::Regex, values: vec!["a+".into()] };
+        if (form.breadth, form.matcher) == (Breadth::Exact, Matcher::Regex) && !(self.miner.allows)(&any_regex()) {
+            return Form { matcher: Matcher::Equals, value: fact.value.to_owned(), ..form };
+        }
+        form
     }
 
     /// Whether `term` only repeats a clause that the rule detects by.
@@ -233,7 +243,7 @@ impl Search<'_> {
     }
 
     fn holds(&self, candidate: &[usize], sample: &Sample) -> bool {
-        candidate.iter().all(|&atom| self.atoms[atom].holds(sample))
+        candidate.iter().all(|&atom| self.atoms[atom].answer(sample) == Some(true))
     }
 
     fn terms(&self, candidate: &[usize]) -> Vec<Term> {
@@ -241,7 +251,9 @@ impl Search<'_> {
     }
 
     fn obstacle(&self, candidate: &[usize], members: &[usize]) -> Option<Obstacle> {
-        if self.miner.must_fire.iter().any(|attack| self.holds(candidate, attack)) {
+        // A row that lacks the field may stand for an event that has the value.
+        let may_hold = |attack| candidate.iter().all(|&atom| self.atoms[atom].answer(attack) != Some(false));
+        if self.miner.must_fire.iter().copied().any(may_hold) {
             return Some(Obstacle::CoversAttack(self.terms(candidate)));
         }
         let seeds = members.iter().step_by(members.len().div_ceil(SEEDS));

@@ -82,8 +82,10 @@ impl Search<'_> {
                 let is_shared = draft.members.iter().all(|&member| self.exact(member, **atom).is_some());
                 is_shared && (self.atoms[**atom].breadth == Breadth::Exact || self.is_earned(&[**atom], &draft.members))
             };
+            let with = |atom| self.terms(&Vec::from_iter(draft.lists.iter().map(|list| list[0]).chain([atom])));
             if let Some(&atom) =
                 ladder.iter().filter(|_| is_stable && !is_used && draft.lists.len() < 4).find(is_common)
+                && !(self.miner.is_rejected)(&with(atom))
             {
                 draft.lists.push(vec![atom]);
             }

@@ -29,7 +29,7 @@ const MAY_CHANGE: [&str; 17] = [
 const MAY_ONLY_GROW: [&str; 5] = ["description", "notes", "falsepositives", "known_false_positives", "references"];
 
 /// Every scalar of a rule's document, by its path of keys.
-pub(super) fn values(rule: &Rule) -> BTreeMap<String, Vec<String>> {
+fn values(rule: &Rule) -> BTreeMap<String, Vec<String>> {
     fn add(node: &Node, path: &str, values: &mut BTreeMap<String, Vec<String>>) {
         for item in node.items() {
             for (key, value) in item.entries() {

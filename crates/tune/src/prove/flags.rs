@@ -1,12 +1,13 @@
 //! What the reviewer must see, though it does not stop the edit.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use squelch_engine::{Sample, clause_holds, test_holds};
 use squelch_records::{Count, FlagKind, Severity, shorten};
-use squelch_rules::{Clause, Condition, Part, Rule, Test, fold};
+use squelch_rules::{Clause, Condition, Part, Query, Rule, Test, fold};
 
-use super::{Before, Proposal, Spread, allowed};
+use super::{Before, Proposal, Spread};
 use crate::evidence::{Observation, Verdict};
 
 const ENOUGH_CLOSURES: usize = 10;
@@ -137,21 +138,28 @@ fn severity_change(before: &Rule, after: &Rule) -> String {
 fn weakening(before: &Rule, after: &Rule) -> Option<String> {
     const OFF: [&str; 6] = ["deprecated", "unsupported", "disabled", "inactive", "stopped", "removed"];
     let is_off = |rule: &Rule| rule.status.as_deref().is_some_and(|status| OFF.contains(&&*status.to_lowercase()));
-    let seconds = |rule: &Rule, key: &str| {
-        let (_, values) =
-            allowed::values(rule).into_iter().find(|(path, _)| path.contains(key) && !path.ends_with("_on"))?;
-        let span: jiff::Span = values.first()?.trim_start_matches("@every ").parse().ok()?;
-        span.total((jiff::Unit::Second, jiff::SpanRelativeTo::days_are_24_hours())).ok()
-    };
-    let grows =
-        |key, from: &Rule, to: &Rule| seconds(from, key).zip(seconds(to, key)).is_some_and(|(from, to)| to > from);
+    let [schedules, lookbacks] = [|query| &query.schedule, |query| &query.lookback]
+        .map(|part: fn(&Query) -> &Option<String>| [before, after].map(|rule| part(rule.query.as_ref()?).as_deref()));
     if after.severity < before.severity {
         Some(severity_change(before, after))
     } else if is_off(after) && !is_off(before) {
         Some("the rule is switched off".into())
-    } else if grows("schedule", before, after) {
-        Some("the rule runs less often".into())
     } else {
-        grows("lookback", after, before).then(|| "the rule looks back less far".into())
+        let change = |what: &str, [old, new]: [Option<&str>; 2], weaker: Ordering| {
+            // A cron line has no length, so any change to one is shown.
+            let lengths = old.and_then(seconds).zip(new.and_then(seconds));
+            let [from, to] = [old, new].map(|text| shorten(text.unwrap_or("the default"), 60));
+            lengths
+                .map_or(old != new, |(old, new)| new.total_cmp(&old) == weaker)
+                .then(|| format!("its {what} goes from {from} to {to}"))
+        };
+        change("schedule", schedules, Ordering::Greater).or_else(|| change("lookback", lookbacks, Ordering::Less))
     }
+}
+
+/// The length of `@every 1h0m`, `1h0m` or `-70m@m`.
+fn seconds(text: &str) -> Option<f64> {
+    let span: jiff::Span =
+        text.trim_start_matches("@every ").trim_start_matches('-').split('@').next()?.parse().ok()?;
+    span.total((jiff::Unit::Second, jiff::SpanRelativeTo::days_are_24_hours())).ok()
 }

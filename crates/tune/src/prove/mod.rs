@@ -53,11 +53,16 @@ pub(crate) fn fires(condition: &Condition, sample: &Sample) -> bool {
     evaluate(condition, sample) != Some(false)
 }
 
+/// An exclusion is not known to cover a row that lacks one of its fields.
+pub(crate) fn covers(exclusion: &Condition, sample: &Sample) -> bool {
+    evaluate(exclusion, sample) == Some(true)
+}
+
 impl Before<'_> {
     /// Runs every gate but the repository's validator, the bypass check and the flags.
     pub(crate) fn prove(&self, current: &Current, tuned: Rule, exclusions: Vec<Exclusion>) -> Proposal {
         let [before, after] =
-            [self.rule, &tuned].map(|rule| rule.local_condition().unwrap_or(Condition::constant(true)));
+            [self.rule, &tuned].map(|rule| rule.alert_condition().unwrap_or(Condition::constant(true)));
         let roles = self.knowledge.roles(self.rule);
         let still_fires: Vec<bool> = self.own.samples.keys().map(|sample| fires(&after, sample)).collect();
         let is_silenced =
@@ -77,7 +82,7 @@ impl Before<'_> {
             Count(current.observations.iter().filter(|observation| observation.sample.is_some()).count(), "alert");
         proof.gate(GateKind::RuleRuns, GateStatus::Passed, format!("it compiles, and ran on the events of {checked}"));
         self.volume_gate(&mut proof, &tuned, &backtest, &still_fires, current);
-        self.attack_gates(&mut proof, &after, &silenced, &remaining);
+        self.attack_gates(&mut proof, &tuned, &after, &silenced, &remaining);
 
         let built = witnesses(&before, &roles, 16);
         let surviving: Vec<_> = built.iter().filter(|witness| fires(&after, witness)).collect();
@@ -121,7 +126,7 @@ impl Before<'_> {
                 .iter()
                 .filter(|observation| observation.verdict == Verdict::Benign)
                 .filter_map(|observation| observation.sample);
-            let example = benign.find(|&sample| fires(&condition, self.own.sample(sample as usize)));
+            let example = benign.find(|&sample| covers(&condition, self.own.sample(sample as usize)));
             cases.extend(example.map(|sample| {
                 case(
                     &format!("closed as benign: {}", exclusion.name),
@@ -145,7 +150,8 @@ impl Before<'_> {
         still_fires: &[bool],
         current: &Current,
     ) {
-        let only_narrows = match (self.rule.local_condition(), tuned.local_condition()) {
+        let only_narrows = match (self.rule.condition(), tuned.condition()) {
+            _ if self.rule.query.as_ref().zip(tuned.query.as_ref()).is_some_and(|(a, b)| !a.has_shape_of(b)) => false,
             (Some(before), Some(after)) => after.implies(&before) && self.rule.logsource == tuned.logsource,
             _ => self.rule.logic() == tuned.logic(),
         };
@@ -175,6 +181,7 @@ impl Before<'_> {
     fn attack_gates(
         &self,
         proof: &mut Proof,
+        tuned: &Rule,
         after: &Condition,
         silenced: &[&Observation],
         remaining: &[&Observation],
@@ -183,6 +190,14 @@ impl Before<'_> {
         let unseen = remaining
             .iter()
             .filter(|observation| observation.verdict.must_fire() && observation.sample.is_none())
+            .count();
+        let old: Vec<_> = self.rule.exclusions().iter().map(|excluded| excluded.condition.canonical()).collect();
+        let added = tuned.exclusions().into_iter().map(|excluded| excluded.condition);
+        let added = Condition::Any(added.filter(|condition| !old.contains(&condition.canonical())).collect());
+        let undecided = remaining
+            .iter()
+            .filter_map(|observation| observation.sample.filter(|_| observation.verdict.must_fire()))
+            .filter(|&sample| evaluate(&added, self.own.sample(sample as usize)).is_none())
             .count();
         let kept = remaining.iter().filter(|observation| observation.verdict == Verdict::Attack).count();
         let (status, detail) = match lost.first().and_then(|first| first.sample) {
@@ -197,6 +212,10 @@ impl Before<'_> {
             None if unseen > 0 => (
                 GateStatus::Unknown,
                 format!("{} came without an event to check; give the logs with --logs", Count(unseen, "true positive")),
+            ),
+            None if undecided > 0 => (
+                GateStatus::Unknown,
+                format!("{} came without the fields that the exclusion tests", Count(undecided, "true positive")),
             ),
             None => (GateStatus::Passed, format!("{kept} of {} still fire", Count(kept, "known true positive"))),
         };

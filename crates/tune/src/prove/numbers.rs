@@ -23,7 +23,7 @@ pub(crate) struct Current<'a> {
 
 impl<'a> Current<'a> {
     pub fn of(rule: &Rule, evidence: &'a RuleEvidence) -> Self {
-        let condition = rule.local_condition();
+        let condition = rule.alert_condition();
         let fires: Vec<bool> = evidence
             .samples
             .keys()

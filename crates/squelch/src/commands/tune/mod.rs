@@ -98,7 +98,7 @@ impl Tune {
 
         let knowledge = settings.knowledge()?;
         let also: Vec<_> =
-            edited.iter().filter_map(|(rule, edited)| Some((*rule, (*edited)?.local_condition()?))).collect();
+            edited.iter().filter_map(|(rule, edited)| Some((*rule, (*edited)?.alert_condition()?))).collect();
         let mut evidence = self.sources.gather(set, &also, &knowledge, &settings)?;
         if self.sources.since_change {
             repository::last_changes(required(checkout, "--since-change")?, set, &mut evidence, true, &settings)?;
@@ -187,7 +187,7 @@ impl Tune {
             (false, false) => Placement::InRules,
         };
         let mut reports = tuner.tune(chosen);
-        let mut proposed = requests(tuner, &reports, self.folder(), placement).map_err(Error::msg)?;
+        let mut proposed = requests(tuner, &mut reports, self.folder(), placement).map_err(Error::msg)?;
         if let Some(validator) = &settings.validator {
             Checkout::validate(checkout, validator, &proposed, &mut reports);
             proposed.retain(|request| request.reports.iter().all(|&report| reports[report].proposal().is_some()));
