@@ -8,7 +8,7 @@ use serde::Deserialize;
 use squelch_events::{AlertFormat, Mapping};
 use squelch_forge::client::ForgeSettings;
 use squelch_forge::validator::ValidatorSettings;
-use squelch_tune::{Knowledge, KnowledgeSettings, TuneSettings};
+use squelch_tune::{Knowledge, KnowledgeSettings, LintSettings, TuneSettings};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -16,6 +16,7 @@ pub struct Settings {
     pub logs: Mapping,
     pub alerts: AlertFormat,
     pub tune: TuneSettings,
+    pub lint: LintSettings,
     knowledge: KnowledgeSettings,
     pub validator: Option<ValidatorSettings>,
     pub forge: Option<ForgeSettings>,

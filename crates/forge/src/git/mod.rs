@@ -5,6 +5,7 @@
 
 mod history;
 mod objects;
+mod origin;
 mod process;
 
 use std::{
@@ -14,7 +15,7 @@ use std::{
     str::FromStr,
 };
 
-pub use self::history::Change;
+pub use self::{history::Change, origin::Origin};
 use self::{
     objects::Objects,
     process::{git, run},

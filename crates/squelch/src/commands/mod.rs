@@ -1,6 +1,8 @@
 mod evidence;
 mod explain;
+mod init;
 mod inputs;
+mod lint;
 mod noisy;
 mod repository;
 mod scan;
@@ -19,6 +21,8 @@ pub enum Command {
     Noisy(noisy::Noisy),
     Tune(tune::Tune),
     Test(test::Test),
+    Lint(lint::Lint),
+    Init(init::Init),
 }
 
 pub enum Outcome {
@@ -41,6 +45,8 @@ impl Command {
             Command::Noisy(command) => command.run(settings),
             Command::Tune(command) => command.run(settings),
             Command::Test(command) => command.run(settings),
+            Command::Lint(command) => command.run(settings),
+            Command::Init(command) => command.run(),
         }
     }
 }

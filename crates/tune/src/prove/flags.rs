@@ -138,8 +138,8 @@ fn severity_change(before: &Rule, after: &Rule) -> String {
 fn weakening(before: &Rule, after: &Rule) -> Option<String> {
     const OFF: [&str; 6] = ["deprecated", "unsupported", "disabled", "inactive", "stopped", "removed"];
     let is_off = |rule: &Rule| rule.status.as_deref().is_some_and(|status| OFF.contains(&&*status.to_lowercase()));
-    let [schedules, lookbacks] = [|query| &query.schedule, |query| &query.lookback]
-        .map(|part: fn(&Query) -> &Option<String>| [before, after].map(|rule| part(rule.query.as_ref()?).as_deref()));
+    let both = |part: fn(&Query) -> &Option<String>| [before, after].map(|rule| part(rule.query.as_ref()?).as_deref());
+    let (schedules, lookbacks) = (both(|query| &query.schedule), both(|query| &query.lookback));
     if after.severity < before.severity {
         Some(severity_change(before, after))
     } else if is_off(after) && !is_off(before) {

@@ -1,0 +1,56 @@
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use squelch_forge::git::{Origin, Repo};
+
+use super::Outcome;
+use crate::console;
+
+/// Prose follows `# `, and an example follows a bare `#`.
+const TEMPLATE: &str = include_str!("template.toml");
+
+/// Write a commented squelch.toml
+#[derive(Args)]
+pub struct Init {
+    /// Where to write it
+    #[arg(default_value = ".", value_name = "DIR")]
+    folder: PathBuf,
+}
+
+impl Init {
+    pub fn run(self) -> Result<Outcome> {
+        let mut text = TEMPLATE.to_owned();
+        let repo = Repo::discover(&self.folder)?;
+        if let Some(Origin { url, project }) = repo.as_ref().map(Repo::origin).transpose()?.flatten() {
+            let kinds = [("github", "github"), ("gitlab", "gitlab"), ("gitea", "gitea"), ("codeberg", "gitea")];
+            let kind = kinds.into_iter().find(|(name, _)| url.contains(name)).map(|(_, kind)| kind);
+            // A forge of an unknown kind stays an example, for the user to finish.
+            let mark = if kind.is_some() { "" } else { "#" };
+            let lines = [
+                "[forge]".into(),
+                format!("kind = {:?}", kind.unwrap_or("gitlab")),
+                format!("url = {url:?}"),
+                format!("project = {project:?}"),
+            ];
+            let start = text.find("#[forge]").context("the template has no forge")?;
+            let length: usize = text[start..].split_inclusive('\n').take(lines.len()).map(str::len).sum();
+            text.replace_range(start..start + length, &lines.map(|line| format!("{mark}{line}\n")).concat());
+        }
+        if let Some(main) = repo.map(|repo| repo.main_branch(None)).transpose()?.flatten() {
+            text = text.replace(r#"base_branch = "main""#, &format!("base_branch = {}", toml::Value::from(main.name)));
+        }
+
+        let path = self.folder.join("squelch.toml");
+        match File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                bail!("{} exists already, and is left as it is", path.display())
+            }
+            written => written.with_context(|| format!("cannot write {}", path.display()))?,
+        }
+        console::say(format!("Wrote {}", path.display()));
+        Ok(Outcome::Done)
+    }
+}
