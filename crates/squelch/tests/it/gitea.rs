@@ -105,3 +105,17 @@ fn a_flagged_fix_is_labelled_and_not_reopened_once_rejected() {
     project.folder.write_lines("alerts.ndjson", &alerts("a", "fp", 20, |_| opens_lsass(AGENT)));
     assert_eq!(project.open(), "rejected_before");
 }
+
+#[test]
+#[ignore = "needs scripts/test-services"]
+fn a_splunk_fix_is_committed_to_the_macro_beside_the_rules() {
+    let project = Project::new("splunk-macro");
+    crate::languages::add_detection_with_macro(&project.folder);
+    git(&project.folder, &["add", "detections", "macros"]);
+    git(&project.folder, &["commit", "--message=Add a detection"]);
+    git(&project.folder, &["push", "origin", "main"]);
+    let run = project.folder.run("tune --rules detections --alerts alerts.ndjson --open-mr --format json");
+    assert_eq!(run.json()["published"][0]["status"], "opened", "{}", run.out);
+    project.merge(1);
+    assert!(project.folder.read("macros/route_filter.yml").contains("svc_inventory"));
+}

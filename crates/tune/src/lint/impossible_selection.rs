@@ -1,14 +1,14 @@
 //! Two tests of one field that no value passes, usually an `and` where an `or` was meant.
 
 use squelch_engine::test_holds;
-use squelch_rules::{Clause, Comparison, Condition, Diagnostic, Fault, Part, Pattern, Role, Test, fold};
+use squelch_rules::{Body, Clause, Comparison, Condition, Diagnostic, Fault, Part, Pattern, Role, Test, fold};
 
 use super::{Subject, as_clause, conjuncts};
 
 pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
     let Subject { rule, catalog, .. } = subject;
     // Not as written: a later stage of a query may have given the field another value.
-    let squelch_rules::Body::Detection(condition) = &rule.body else { return Vec::new() };
+    let Body::Detection(condition) = &rule.body else { return Vec::new() };
     let mut findings = Vec::new();
     for (group, _) in condition.nodes().filter(|(node, _)| matches!(node, Condition::All(_))) {
         let clauses: Vec<_> = conjuncts(group).into_iter().filter_map(as_clause).collect();
@@ -20,7 +20,8 @@ pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
                 catalog.has_field(rule.language, field) && !["Data", "tag", "eventtype"].contains(&&**field);
             if is_single || second.role != Role::Source {
                 let message = format!("no value of `{field}` passes both `{}` and `{}`", first.label, second.label);
-                let fault = Fault::new("impossible-selection", &second.span, message, "was `or` meant?");
+                let hint = if is_single { "was `or` meant?" } else { "unless it holds a list, `or` was meant" };
+                let fault = Fault::new("impossible-selection", &second.span, message, hint);
                 findings.push(subject.finding(is_single, fault));
             }
         }

@@ -59,5 +59,7 @@ fn misspelt<'a>(subject: &'a Subject, token: &'a str) -> Option<(&'a str, &'a st
     let meant = slip_for(word, known, 1)?;
     // Rules cut words short on purpose, PowerShell takes any start of a flag, and a plural is another word.
     let is_cut = meant.ends_with(word) || program.is_none() && (meant.starts_with(word) || word.starts_with(meant));
-    (!is_cut).then_some((word, meant))
+    // As in `cmd /cwhoami`.
+    let follows_flag = program.is_none() && word.ends_with(meant) && !meant.starts_with(&word[..1]);
+    (!is_cut && !follows_flag).then_some((word, meant))
 }

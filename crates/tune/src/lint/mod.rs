@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use squelch_events::Mapping;
-use squelch_rules::{Clause, Condition, Diagnostic, Fault, Level, Rule, RuleSet, Span};
+use squelch_rules::{Body, Clause, Condition, Diagnostic, Fault, Level, Rule, RuleSet, Span, nearest};
 
 use crate::Knowledge;
 use catalog::Catalog;
@@ -51,11 +51,14 @@ const CHECKS: [fn(&Subject) -> Vec<Diagnostic>; 9] = [
 pub fn lint(set: &RuleSet, settings: &LintSettings, knowledge: &Knowledge, mapping: &Mapping) -> Vec<Diagnostic> {
     let catalog = &Catalog::new(settings, mapping);
     let subjects = set.rules.par_iter().filter_map(|rule| {
-        let squelch_rules::Body::Detection(own) = &rule.body else { return None };
+        let Body::Detection(own) = &rule.body else { return None };
         let written = rule.query.as_ref().map_or_else(|| own.clone(), |query| query.written());
         Some(Subject { rule, written, catalog, knowledge })
     });
     let mut findings = set.diagnostics.clone();
+    // Such a rule is sound, and only waits for the team's values.
+    let unfilled = findings.iter_mut().filter(|finding| finding.fault.code == "unknown-placeholder");
+    unfilled.for_each(|finding| finding.level = Level::Warning);
     findings.par_extend(subjects.flat_map_iter(|subject| CHECKS.map(|check| check(&subject)).into_iter().flatten()));
     findings.extend(duplicate_logic::check(set));
     findings.retain(|finding| !settings.ignore.iter().any(|code| code == finding.fault.code));
@@ -108,7 +111,7 @@ fn name_of(condition: &Condition) -> String {
 fn slip_for<'a>(word: &str, known: impl IntoIterator<Item = &'a str>, slips: usize) -> Option<&'a str> {
     let letters = |text: &str| text.to_lowercase().replace(|c: char| c.is_ascii_digit(), "");
     let close = known.into_iter().filter(|known| known.len().abs_diff(word.len()) <= slips);
-    squelch_rules::nearest(word, close).filter(|known| {
+    nearest(word, close).filter(|known| {
         let distance = strsim::osa_distance(&word.to_lowercase(), &known.to_lowercase());
         distance == 0 || (distance <= slips && letters(word) != letters(known))
     })

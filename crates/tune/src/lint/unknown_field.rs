@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use squelch_rules::{Diagnostic, Fault, Language, Span, nearest};
+use squelch_rules::{Body, Diagnostic, Fault, Language, Span, nearest};
 
 use super::catalog::KnownFields;
 use super::{Subject, slip_for};
@@ -23,7 +23,7 @@ pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
             );
         }
     }
-    let squelch_rules::Body::Detection(on_events) = &rule.body else { return findings };
+    let Body::Detection(on_events) = &rule.body else { return findings };
     let known = catalog.fields(rule, None);
     let source = if rule.query.is_some() { "its events".into() } else { rule.logsource.to_string() };
     for (clause, _) in on_events.clauses() {

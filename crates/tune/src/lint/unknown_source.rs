@@ -19,7 +19,8 @@ pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
                 return None;
             }
             // Nothing is known of other products, so only a slip counts against their rules.
-            let meant = slip_for(name, known.iter().copied(), 1 + name.len() / 10).filter(|_| name.len() > 4);
+            let meant =
+                slip_for(name, known.iter().copied(), if name.len() > 10 { 2 } else { 1 }).filter(|_| name.len() > 4);
             let nearest = meant.or(squelch_rules::nearest(name, known).filter(|_| is_product_known));
             let hint = match nearest {
                 Some(nearest) => format!("did you mean `{nearest}`?"),

@@ -1,5 +1,6 @@
 //! Checks on public data, in the folder that `SQUELCH_SHARED` names.
 
+mod lint;
 mod scan;
 mod tuning;
 

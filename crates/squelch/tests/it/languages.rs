@@ -1,0 +1,139 @@
+//! Splunk and CrowdStrike rules through `noisy`, `tune`, `test` and `explain`.
+
+use serde_json::{Value, json};
+
+use crate::folder::Folder;
+use crate::support::*;
+
+fn splunk(search: &str) -> String {
+    format!("name: Route\nid: r\nsearch: |\n  {search}\n")
+}
+
+fn crowdstrike(filter: &str) -> String {
+    format!("name: Route\nid: r\nsearch:\n  filter: |\n    {filter}\n  lookback: 1h0m\n")
+}
+
+fn write_alerts(folder: &Folder, benign: impl Fn(usize) -> Value, attack: Value) {
+    let all = [alerts("r", "false_positive", 12, benign), alerts("r", "true_positive", 1, |_| attack.clone())];
+    folder.write_lines("alerts.ndjson", &all.concat());
+}
+
+fn folder_with(rule: String, benign: impl Fn(usize) -> Value, attack: Value) -> Folder {
+    let folder = Folder::new();
+    folder.write("rules/r.yml", rule);
+    write_alerts(&folder, benign, attack);
+    folder
+}
+
+/// A rule in `detections` whose rows lack the field that it filters on, with its filter macro in `macros`.
+pub fn add_detection_with_macro(folder: &Folder) {
+    let search = "| tstats count from datamodel=Endpoint.Processes where Processes.process_name=route.exe \
+        by Processes.user Processes.process | `drop_dm_object_name(Processes)` | `route_filter`";
+    folder.write("detections/endpoint/r.yml", splunk(search));
+    folder.write("macros/route_filter.yml", "name: route_filter\ndefinition: search *\n");
+    let row = |user| json!({"Processes.user": user, "Processes.process": "route print", "count": 2});
+    write_alerts(folder, |_| row("svc_inventory"), row("ann"));
+}
+
+/// Writes the fix, and gives the rule's new text once its cases pass and its noise counts as fixed.
+fn tuned(folder: &Folder) -> String {
+    let report = &tune(folder, "--write --with-tests")["rules"][0];
+    assert_eq!((&report["outcome"], &report["after"]["alerts"]), (&json!("tuned"), &json!(1)), "{report:#}");
+    let cases = folder.run("test rules --format json").json();
+    assert!(cases["failed"] == 0 && cases["passed"].as_u64() > Some(2), "{cases:#}");
+    let noise = &folder.run("noisy --rules rules --alerts alerts.ndjson --format json").json()["rules"][0];
+    assert_eq!([&noise["already_fixed"], &noise["true_positives"]], [12, 1]);
+    folder.read("rules/r.yml")
+}
+
+#[test]
+fn a_filter_macro_takes_the_fix_and_is_checked_against_main() {
+    let folder = Folder::new();
+    add_detection_with_macro(&folder);
+    git(&folder, &["init", "--initial-branch=main"]);
+    git(&folder, &["add", "."]);
+    git(&folder, &["commit", "--message=Add a detection"]);
+    let run = |flag| folder.run(&format!("tune --rules detections --alerts alerts.ndjson --format json {flag}")).json();
+    let (written, checked) = (run("--write"), run("--check"));
+    assert!(folder.read("macros/route_filter.yml").contains(r#"NOT (user="svc_inventory" process="route print")"#));
+    for result in [written, checked] {
+        assert_eq!([&result["rules"][0]["before"]["alerts"], &result["rules"][0]["after"]["alerts"]], [13, 1]);
+        let edits = result["requests"][0]["edits"].as_array().unwrap();
+        assert_eq!(Vec::from_iter(edits.iter().map(|edit| &edit["file"])), ["macros/route_filter.yml"]);
+    }
+}
+
+#[test]
+fn a_renamed_field_is_excluded_under_the_name_that_alerts_have() {
+    let rule = splunk("op=PutImage | stats count by actor.name region | rename actor.name as user | where count > 1");
+    let row = |user| json!({"user": user, "region": "eu", "count": 3});
+    let text = tuned(&folder_with(rule, |_| row("svc-ci"), row("ann")));
+    assert!(text.contains(r#"| search NOT (user="svc-ci")"#), "{text}");
+}
+
+#[test]
+fn spl_gets_the_value_where_sigma_would_get_a_regular_expression() {
+    let event = |program| json!({"EventCode": 10, "SourceImage": program, "TargetImage": r"C:\Windows\lsass.exe"});
+    let rule = splunk("EventCode=10 TargetImage=*lsass.exe");
+    let text = tuned(&folder_with(rule, |_| event(r"C:\Program Files\V\1.2.3\a.exe"), event(r"C:\Users\Public\a.exe")));
+    assert!(text.contains(r#"NOT (SourceImage="C:\\Program Files\\V\\1.2.3\\a.exe""#), "{text}");
+}
+
+#[test]
+fn falcon_rows_are_tuned_and_explained() {
+    let rule = crowdstrike("#event_simpleName=DnsRequest | DomainName=/paste/ | groupBy([ImageFileName, DomainName])");
+    let row = |disk: usize, folder: &str| json!({"ImageFileName": format!(r"\Device\HarddiskVolume{disk}\{folder}\a.exe"), "DomainName": "paste.example"});
+    let folder = folder_with(rule, |nth| row(nth % 3, r"Program Files\V"), row(1, r"Users\ann"));
+    assert!(tuned(&folder).contains(r"not (ImageFileName=/^\\Device\\HarddiskVolume[0-9]+\\Program Files"));
+
+    let mut events = [row(7, r"Program Files\V"), row(7, "Temp")];
+    events.iter_mut().for_each(|event| event["event_simpleName"] = json!("DnsRequest"));
+    folder.write_lines("events.ndjson", &events);
+    assert_eq!(folder.run("explain --rule rules/r.yml events.ndjson --format json").json()["rules"][0]["matches"], 1);
+}
+
+#[test]
+fn a_field_is_written_as_the_alert_spells_it() {
+    for field in ["user", "User"] {
+        let folder = folder_with(splunk("op=Put"), |_| json!({"op": "Put", field: "svc-ci"}), json!({"op": "Put"}));
+        assert!(tuned(&folder).contains(&format!(r#"NOT ({field}="svc-ci")"#)));
+    }
+}
+
+#[test]
+fn an_attack_whose_row_lacks_the_field_blocks_the_exclusion() {
+    let rule = splunk("op=Put | stats count by user region");
+    let folder = folder_with(rule.clone(), |_| json!({"user": "svc-ci", "count": 1}), json!({"op": "Put"}));
+    assert!(tune(&folder, "")["rules"][0]["reason"].as_str().unwrap().contains("must keep firing"));
+
+    folder.write("base/r.yml", rule);
+    folder.write("rules/r.yml", splunk("op=Put NOT user=svc-ci | stats count by user region"));
+    let gates = &tune(&folder, "--check --base base")["rules"][0]["gates"];
+    assert_eq!(names(gates, |gate| gate["status"] == "unknown"), ["true_positives"]);
+}
+
+#[test]
+fn a_rule_with_no_safe_place_says_why() {
+    let folder = folder_with(crowdstrike("a=1 | $enrich()"), |_| json!({"UserName": "svc_x"}), json!({"a": 1}));
+    let report = &tune(&folder, "")["rules"][0];
+    assert_eq!(report["outcome"], "not_safely_tunable");
+    assert!(report["reason"].as_str().unwrap().contains("saved search `$enrich`"), "{report:#}");
+}
+
+#[test]
+fn only_sigma_gets_separate_filters() {
+    let folder = folder_with(splunk("op=Put"), |_| json!({"op": "Put", "user": "svc-ci"}), json!({"op": "Put"}));
+    let result = tune(&folder, "--filter --write");
+    assert_eq!((&result["rules"][0]["outcome"], &result["requests"]), (&json!("stopped"), &json!([])));
+    assert_eq!(folder.read("rules/r.yml"), splunk("op=Put"));
+}
+
+#[test]
+fn a_shorter_lookback_is_flagged() {
+    let folder = folder_with(crowdstrike("a=1").replace("1h0m", "10m"), |_| json!({"a": 1}), json!({"a": 1}));
+    let weakens = |base: &str| {
+        folder.write("base/r.yml", crowdstrike("a=1").replace("1h0m", base));
+        names(&tune(&folder, "--check --base base")["rules"][0]["flags"], |_| true).contains(&"weakens_rule")
+    };
+    assert_eq!([weakens("1h0m"), weakens("5m")], [true, false]);
+}
