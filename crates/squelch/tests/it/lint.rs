@@ -49,7 +49,9 @@ fn a_comparison_without_its_operator() {
     check(&cql("#event_simpleName ProcessRollup2"), &["error missing-operator:4"]);
     check(&cql("a=1 | CommandLine /whoami/i"), &["error missing-operator:4"]);
     check(&sigma(&[r"s: [Image|endswith '\a.exe']"], "s"), &["error missing-operator:7"]);
-    check(&spl("index=auth failed password \"EventCode 4688\""), &[]);
+    check(&cql("Vendor.action \"created\""), &["warning missing-operator:4"]);
+    check(&spl("comm insmod | stats count by comm"), &["warning missing-operator:3"]);
+    check(&spl("index=auth mimikatz.exe failed password \"EventCode 4688\""), &[]);
 }
 
 #[test]

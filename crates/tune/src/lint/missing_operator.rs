@@ -13,6 +13,7 @@ pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
     static WITH_MODIFIER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^[A-Za-z0-9_.-]+\|(contains|startswith|endswith|re|cidr)(?-u:\b)").expect("it is valid")
     });
+    static FILE_OR_SITE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\.[a-z]{2,3}$").expect("it is valid"));
     let Subject { rule, written, catalog, .. } = subject;
     let clauses: Vec<_> = written.clauses().map(|(clause, _)| clause).collect();
     let mut findings = Vec::new();
@@ -38,15 +39,20 @@ pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
             continue;
         };
         let name = word.split_once('.').map_or(word, |(_, name)| name);
-        let is_field = word.starts_with(['#', '@'])
+        let is_known = word.starts_with(['#', '@'])
             || [word, name].iter().any(|name| catalog.has_field(rule.language, name))
             || written.fields().any(|field| field == word);
         let has_value = clauses.get(index + 1).is_some_and(|next| next.field.is_none());
         // An everyday word, as in `user admin`, may be meant as text.
         let is_jargon = ["index", "sourcetype"].contains(&word) || word[1..].contains(|c: char| !c.is_lowercase());
-        if is_field && (has_value || !rest.is_empty()) {
+        let words = rule.query.iter().flat_map(|query| query.text.split([' ', '\n', ',', '(', ')', '[', ']']));
+        let looks_like_field = || {
+            words.filter(|other| *other == word).count() > 1
+                || is_jargon && word.contains(char::is_lowercase) && !FILE_OR_SITE.is_match(word)
+        };
+        if is_known && (has_value || !rest.is_empty()) {
             report(&clause.label, is_jargon, format!("write `{word}=` before the value"));
-        } else if has_value && rest.is_empty() && is_jargon && word.contains('_') {
+        } else if has_value && rest.is_empty() && looks_like_field() {
             report(&clause.label, false, format!("if it is a field, write `{word}=` before the value"));
         }
     }
