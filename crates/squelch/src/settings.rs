@@ -10,7 +10,7 @@ use squelch_events::{AlertFormat, Mapping};
 use squelch_forge::client::ForgeSettings;
 use squelch_forge::validator::ValidatorSettings;
 use squelch_rules::render::Pipelines;
-use squelch_tune::{Knowledge, KnowledgeSettings, TuneSettings};
+use squelch_tune::{Knowledge, KnowledgeSettings, LintSettings, TuneSettings};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -18,6 +18,7 @@ pub struct Settings {
     pub logs: Mapping,
     pub alerts: AlertFormat,
     pub tune: TuneSettings,
+    pub lint: LintSettings,
     knowledge: KnowledgeSettings,
     pub validator: Option<ValidatorSettings>,
     pub siem: IndexMap<String, SiemSettings>,

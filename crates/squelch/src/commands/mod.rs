@@ -2,7 +2,9 @@ mod coverage;
 mod doctor;
 mod evidence;
 mod explain;
+mod init;
 mod inputs;
+mod lint;
 mod noisy;
 mod render;
 mod repository;
@@ -30,6 +32,8 @@ pub enum Command {
     Schema(schema::Schema),
     Render(render::Render),
     Doctor(doctor::Doctor),
+    Lint(lint::Lint),
+    Init(init::Init),
 }
 
 pub enum Outcome {
@@ -57,6 +61,8 @@ impl Command {
             Command::Schema(command) => command.run(settings),
             Command::Render(command) => command.run(settings),
             Command::Doctor(command) => command.run(settings),
+            Command::Lint(command) => command.run(settings),
+            Command::Init(command) => command.run(),
         }
     }
 }
