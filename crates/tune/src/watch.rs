@@ -14,7 +14,7 @@ use squelch_rules::{Condition, Excluded, Role, Rule, RuleFile, RuleSet, sigma};
 
 use crate::cases::read_cases;
 use crate::evidence::Views;
-use crate::prove::fires;
+use crate::prove::{covers, fires};
 use crate::{Case, Expect, FileEdit, Knowledge, Stamp, cases_path};
 
 /// A day is suddenly busy at this many times the usual hits, and at least this many.
@@ -149,7 +149,9 @@ impl<'a> Watch<'a> {
             let Some(cases) = file(&cases_path(path)) else { continue };
             let rests_on_it = |(rule, case, sample): &(usize, Case, Sample)| {
                 let is_silenced = |other: &&Watched| {
-                    other.rule == self.set.rules[*rule].key() && fires(&other.silences.ignoring(Role::Source), sample)
+                    other.rule == self.set.rules[*rule].key()
+                        && covers(&other.excluded.condition, sample)
+                        && fires(&other.silences.ignoring(Role::Source), sample)
                 };
                 case.expect == Expect::MustNotFire && sharing.iter().any(is_silenced)
             };
@@ -207,6 +209,9 @@ impl<'a> Watch<'a> {
                                     condition.fields(),
                                 )
                             };
+                            // A query's own alert passed its other filters, though its row may not show that.
+                            let is_row = is_own && watched.owner_rule.query.is_some();
+                            let condition = if is_row { &watched.excluded.condition } else { condition };
                             if (is_own || source.is_some() || logsource.is_any())
                                 && evaluate(condition, &fields().bind(event)).unwrap_or(is_own)
                             {

@@ -137,3 +137,14 @@ fn a_shorter_lookback_is_flagged() {
     };
     assert_eq!([weakens("1h0m"), weakens("5m")], [true, false]);
 }
+
+#[test]
+fn watch_sees_an_attack_whose_row_falls_under_an_exclusion() {
+    let row = |user| json!({"user": user, "count": 1});
+    let folder = folder_with(splunk("op=Put | stats count by user"), |_| row("svc-ci"), row("ann"));
+    tuned(&folder);
+    let watch = || folder.run("watch --rules rules --alerts alerts.ndjson").code;
+    assert_eq!(watch(), 0);
+    write_alerts(&folder, |_| row("svc-ci"), row("svc-ci"));
+    assert_eq!(watch(), 1);
+}
