@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use crate::loose_name;
 
 /// How an alert was closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Label {
     TruePositive,

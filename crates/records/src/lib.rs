@@ -5,9 +5,11 @@ mod label;
 mod logsource;
 mod proof;
 mod text;
+mod verdict;
 
 pub use alert::{Alert, Entities, Severity, Source};
 pub use label::{Label, LabelledBy};
 pub use logsource::LogSource;
 pub use proof::{Flag, FlagKind, Gate, GateKind, GateStatus, Proof};
 pub use text::{Count, digest, loose_name, printable, shorten};
+pub use verdict::{Confidence, Disposition, Evidence, MAX_VERDICT_TEXT, TuningCandidate, TuningCategory, Verdict};

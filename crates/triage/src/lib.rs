@@ -1,0 +1,3 @@
+//! Decides which alerts need an investigation, and has a model carry it out. Knows nothing of forges.
+
+#![warn(missing_docs)]
