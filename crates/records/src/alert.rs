@@ -1,15 +1,16 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::ser::{SerializeMap, Serializer};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Label, LabelledBy, loose_name};
+use crate::{Label, LabelledBy, digest, loose_name};
 
 /// One alert, whatever raised it. Only `rule` is required.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Alert {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
@@ -23,7 +24,7 @@ pub struct Alert {
     pub author: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub severity: Option<Severity>,
-    #[serde(skip_serializing_if = "Entities::is_empty")]
+    #[serde(default, skip_serializing_if = "Entities::is_empty")]
     pub entities: Entities,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
@@ -31,7 +32,7 @@ pub struct Alert {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<Arc<RawValue>>,
     /// The events behind a correlation's alert.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Arc<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<Label>,
@@ -81,6 +82,15 @@ impl Entities {
         self.iter().find(|&(k, _)| k == kind).map_or(&[], |(_, values)| values)
     }
 
+    /// Each entity as `kind:value` in lower case, short enough for an index. Equal keys mean the same entity.
+    pub fn keys(&self) -> impl Iterator<Item = String> {
+        let key = |kind: &str, value: &str| match value.to_lowercase() {
+            value if value.len() > 256 => format!("{kind}:{}", digest([value])),
+            value => format!("{kind}:{value}"),
+        };
+        self.iter().flat_map(move |(kind, values)| values.iter().map(move |value| key(kind, value)))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(Vec::is_empty)
     }
@@ -97,6 +107,26 @@ impl Serialize for Entities {
             }
         }
         map.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for Entities {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "text or a list of texts")]
+        enum Values {
+            One(String),
+            Several(Vec<String>),
+        }
+
+        let mut entities = Entities::default();
+        for (kind, values) in BTreeMap::<String, Values>::deserialize(deserializer)? {
+            match values {
+                Values::One(value) => entities.add(&kind, &value),
+                Values::Several(values) => values.iter().for_each(|value| entities.add(&kind, value)),
+            }
+        }
+        Ok(entities)
     }
 }
 

@@ -1,0 +1,167 @@
+//! The little that differs between the two databases, behind [`Connection`].
+//!
+//! Queries number their parameters `?1`, `?2`. A cell is an integer, text or null, and serde reads a row by position
+//! into a tuple or a struct.
+
+pub mod column;
+mod postgres;
+mod sqlite;
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use parking_lot::{FairMutex, Mutex};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+/// Applied in order, once each. A released migration never changes.
+const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];
+const READERS: usize = 4;
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($crate::db::parameter(serde_json::json!($value))),*] };
+}
+
+/// PostgreSQL's text cannot hold NUL, and an alert that has one must be stored all the same.
+pub fn parameter(value: Value) -> Value {
+    match value {
+        Value::String(text) if text.contains('\0') => text.replace('\0', "\u{fffd}").into(),
+        Value::Bool(flag) => i64::from(flag).into(),
+        other => other,
+    }
+}
+
+trait Connection: Send {
+    /// Starts a transaction. One that writes waits for every other writer, in any process.
+    fn begin(&mut self, writes: bool) -> Result<()>;
+    /// Runs statements that have no parameters.
+    fn script(&mut self, sql: &str) -> Result<()>;
+    fn execute(&mut self, sql: &str, parameters: &[Value]) -> Result<u64>;
+    fn query(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Vec<Value>>>;
+    /// A migration in this database's words.
+    fn dialect(&self, migration: &str) -> String;
+}
+
+type Slot = Option<Box<dyn Connection>>;
+
+pub struct Database {
+    connect: Box<dyn Fn() -> Result<Box<dyn Connection>> + Send + Sync>,
+    /// Fair, so that a busy intake and a busy gate cannot starve each other or a lease's renewal.
+    writer: FairMutex<Slot>,
+    /// Empty for a database in memory, which only its one connection can see.
+    readers: Vec<Mutex<Slot>>,
+}
+
+impl Database {
+    pub fn sqlite(file: Option<PathBuf>) -> Result<Database> {
+        Self::new(if file.is_some() { READERS } else { 0 }, move || sqlite::connect(file.as_deref()))
+    }
+
+    pub fn postgres(url: &str) -> Result<Database> {
+        Self::new(READERS, postgres::connector(url)?)
+    }
+
+    fn new<C: Connection + 'static>(
+        readers: usize,
+        connect: impl Fn() -> Result<C> + Send + Sync + 'static,
+    ) -> Result<Database> {
+        let database = Database {
+            connect: Box::new(move || Ok(Box::new(connect()?))),
+            writer: FairMutex::new(None),
+            readers: (0..readers).map(|_| Mutex::new(None)).collect(),
+        };
+        database.write(&Timestamp::now, migrate)?;
+        Ok(database)
+    }
+
+    pub fn read<T>(
+        &self,
+        clock: &dyn Fn() -> Timestamp,
+        work: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        match self.readers.iter().find_map(Mutex::try_lock).or_else(|| self.readers.last().map(Mutex::lock)) {
+            Some(mut slot) => self.transact(&mut slot, false, clock, work),
+            None => self.write(clock, work),
+        }
+    }
+
+    pub fn write<T>(
+        &self,
+        clock: &dyn Fn() -> Timestamp,
+        work: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        self.transact(&mut self.writer.lock(), true, clock, work)
+    }
+
+    fn transact<T>(
+        &self,
+        slot: &mut Slot,
+        writes: bool,
+        clock: &dyn Fn() -> Timestamp,
+        work: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        let begin = |mut connection: Box<dyn Connection>| connection.begin(writes).map(|()| connection);
+        // The connection leaves its slot meanwhile, so that a panic closes it and frees the database.
+        let connection = match slot.take().map(begin) {
+            Some(Ok(connection)) => connection,
+            // The server may have restarted since the connection was last used.
+            _ => begin((self.connect)()?)?,
+        };
+        let mut transaction = Transaction { connection, now: clock().as_millisecond() };
+        let result = work(&mut transaction).and_then(|value| transaction.connection.script("COMMIT").map(|()| value));
+        if result.is_ok() || transaction.connection.script("ROLLBACK").is_ok() {
+            *slot = Some(transaction.connection);
+        }
+        result
+    }
+}
+
+fn migrate(db: &mut Transaction) -> Result<()> {
+    db.connection.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT NOT NULL PRIMARY KEY)")?;
+    let applied = db.number("SELECT COUNT(*) FROM migrations", &[])? as usize;
+    if applied > MIGRATIONS.len() {
+        return Err(Error::Invalid("a newer release of Squelch wrote this database; upgrade to open it".into()));
+    }
+    for (index, migration) in MIGRATIONS.iter().enumerate().skip(applied) {
+        db.connection.script(&db.connection.dialect(migration))?;
+        db.execute("INSERT INTO migrations VALUES (?1)", params![index + 1])?;
+    }
+    Ok(())
+}
+
+pub struct Transaction {
+    connection: Box<dyn Connection>,
+    /// When the transaction got its turn, in milliseconds.
+    pub now: i64,
+}
+
+impl Transaction {
+    /// Returns the number of rows changed.
+    pub fn execute(&mut self, sql: &str, parameters: &[Value]) -> Result<u64> {
+        self.connection.execute(sql, parameters)
+    }
+
+    pub fn rows<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<T>> {
+        self.connection.query(sql, parameters)?.into_iter().map(|row| Ok(serde_json::from_value(row.into())?)).collect()
+    }
+
+    pub fn row<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[Value]) -> Result<Option<T>> {
+        Ok(self.rows(sql, parameters)?.pop())
+    }
+
+    /// The rows of a query for one column.
+    pub fn values<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<T>> {
+        Ok(self.rows(sql, parameters)?.into_iter().map(|(value,)| value).collect())
+    }
+
+    pub fn value<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[Value]) -> Result<Option<T>> {
+        Ok(self.values(sql, parameters)?.pop())
+    }
+
+    /// The answer of a query that always has one: a count, a sum or a new row's key.
+    pub fn number(&mut self, sql: &str, parameters: &[Value]) -> Result<i64> {
+        self.value(sql, parameters)?.ok_or_else(|| Error::Database("a query gave no row".into()))
+    }
+}

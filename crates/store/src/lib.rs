@@ -1,0 +1,116 @@
+//! Alerts, cases, queues and runs, in SQLite or PostgreSQL, through one set of queries.
+//!
+//! Every call blocks, and every write is on disk when it returns. On both databases writers take turns, so a
+//! transaction that reads and then writes cannot overwrite another's change.
+//!
+//! A worker [claims](Store::claim) a job and gets a [`Lease`]. With it, [`Store::begin_run`] starts or resumes the
+//! job's [`Run`], [`Store::case_file`] gives what to investigate, [`Store::append`] and [`Store::reserve`] record
+//! each step, and [`Store::finish`] stores the [`Outcome`]. Once another worker has the job, those writes fail with
+//! [`Error::LeaseLost`].
+
+#![warn(missing_docs)]
+
+#[macro_use]
+mod db;
+mod alerts;
+mod cases;
+mod error;
+mod grouping;
+mod labels;
+mod outcomes;
+mod queue;
+mod retention;
+mod runs;
+mod similar;
+mod spend;
+mod tokens;
+
+use std::fs::DirBuilder;
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+pub use alerts::{Accepted, AlertFilter, AlertState, NewAlert, StoredAlert};
+pub use cases::{Case, CaseFile};
+use db::{Database, Transaction};
+pub use error::{Error, Result};
+pub use grouping::{Coverage, Grouping};
+pub use labels::{Closure, Target};
+pub use outcomes::{Outcome, StoredOutcome};
+pub use queue::{DeadLetter, Lease, QueueDepth, RETRIES, TRIAGE};
+pub use runs::{Run, RunRecord, Statistics};
+pub use similar::PastCase;
+pub use spend::{Cap, Caps, Microdollars, Reservation};
+pub use tokens::{Scope, Token};
+
+/// The database's name in a data folder.
+pub const DATABASE_FILE: &str = "squelch.db";
+
+/// A handle on the database. Clones share its connections.
+#[derive(Clone)]
+pub struct Store {
+    database: Arc<Database>,
+    clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    outbox: Arc<[&'static str]>,
+}
+
+impl Store {
+    /// Opens the SQLite database in `folder`, creating both if need be.
+    pub fn open(folder: &Path) -> Result<Store> {
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        let fail = |error: &dyn std::fmt::Display| Error::Invalid(format!("{}: {error}", folder.display()));
+        builder.recursive(true).create(folder).map_err(|error| fail(&error))?;
+        Database::sqlite(Some(folder.join(DATABASE_FILE))).map(Store::over).map_err(|error| fail(&error))
+    }
+
+    /// A store that lasts as long as its handles.
+    pub fn in_memory() -> Result<Store> {
+        Database::sqlite(None).map(Store::over)
+    }
+
+    /// Connects to PostgreSQL. Neither this nor dropping the last handle may happen on an async thread.
+    pub fn connect(url: &str) -> Result<Store> {
+        Database::postgres(url).map(Store::over)
+    }
+
+    fn over(database: Database) -> Store {
+        Store { database: Arc::new(database), clock: Arc::new(Timestamp::now), outbox: Arc::new([]) }
+    }
+
+    /// Takes the time from `clock`.
+    pub fn with_clock(self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Store {
+        Store { clock: Arc::new(clock), ..self }
+    }
+
+    /// Queues each outcome in these lanes, with its id as the job's subject.
+    pub fn with_outbox(self, lanes: Vec<&'static str>) -> Store {
+        Store { outbox: lanes.into(), ..self }
+    }
+
+    /// The time by the store's clock.
+    pub fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
+    /// A value kept by [`Store::set_mark`], such as how far a poll has come.
+    pub fn mark(&self, name: &str) -> Result<Option<String>> {
+        self.read(|db| db.value("SELECT value FROM marks WHERE name = ?1", params![name]))
+    }
+
+    /// Keeps a value under a name.
+    pub fn set_mark(&self, name: &str, value: &str) -> Result<()> {
+        let sql = "INSERT INTO marks VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+        self.write(|db| db.execute(sql, params![name, value]).map(drop))
+    }
+
+    fn read<T>(&self, work: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
+        self.database.read(&*self.clock, work)
+    }
+
+    fn write<T>(&self, work: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
+        self.database.write(&*self.clock, work)
+    }
+}

@@ -1,0 +1,100 @@
+//! How triage ended, and the outbox that tells the world.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use squelch_records::Verdict;
+
+use crate::db::{Transaction, column};
+use crate::{Error, Result, Run, Store, cases, queue};
+
+/// How a triage run ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The agent's recommendation, checked.
+    Verdict(Verdict),
+    /// There is no verdict, and a person must look.
+    HandOver {
+        /// What stopped the run.
+        reason: String,
+        /// What it had found by then, which may be nothing.
+        findings: String,
+    },
+}
+
+/// An outcome as it is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredOutcome {
+    /// Rises with time, so the highest of a case is its current one.
+    pub id: i64,
+    /// The case.
+    pub case_id: i64,
+    /// The run that reached it. A dead letter's hand-over has none.
+    pub run: Option<i64>,
+    /// When it was stored.
+    #[serde(deserialize_with = "column::time")]
+    pub time: Timestamp,
+    /// The verdict or hand-over.
+    #[serde(deserialize_with = "column::json")]
+    pub outcome: Outcome,
+}
+
+pub(crate) fn record(
+    db: &mut Transaction,
+    outbox: &[&str],
+    case: i64,
+    run: Option<i64>,
+    outcome: &Outcome,
+) -> Result<()> {
+    let sql = "INSERT INTO outcomes (case_id, run, time, outcome) VALUES (?1, ?2, ?3, ?4) RETURNING id";
+    let id = db.number(sql, params![case, run, db.now, serde_json::to_string(outcome)?])?;
+    db.execute("UPDATE cases SET outcome = ?2, updated = ?3 WHERE id = ?1", params![case, id, db.now])?;
+    let pages = matches!(outcome, Outcome::Verdict(verdict) if verdict.critical);
+    outbox.iter().try_for_each(|lane| queue::enqueue(db, lane, &id.to_string(), pages.into(), db.now))
+}
+
+fn select(db: &mut Transaction, condition: &str, parameters: &[Value]) -> Result<Vec<StoredOutcome>> {
+    db.rows(&format!("SELECT id, case_id, run, time, outcome FROM outcomes WHERE {condition} ORDER BY id"), parameters)
+}
+
+pub(crate) fn latest_verdict(db: &mut Transaction, case: i64) -> Result<Option<Verdict>> {
+    Ok(select(db, "case_id = ?1", params![case])?.into_iter().rev().find_map(|stored| match stored.outcome {
+        Outcome::Verdict(verdict) => Some(verdict),
+        Outcome::HandOver { .. } => None,
+    }))
+}
+
+impl Store {
+    /// Ends a triage run and its job, stores the outcome and queues it in the outbox, all at once or not at all.
+    pub fn finish(&self, run: &Run, outcome: &Outcome) -> Result<()> {
+        self.write(|db| {
+            run.check(db)?;
+            db.execute("UPDATE runs SET finished = ?2 WHERE id = ?1", params![run.id, db.now])?;
+            // A lone run has no case to decide.
+            let Some(lease) = &run.lease else { return Ok(()) };
+            record(db, &self.outbox, cases::of_subject(&run.subject)?, Some(run.id), outcome)?;
+            lease.complete(db)
+        })
+    }
+
+    /// The outcome with this id.
+    pub fn outcome(&self, id: i64) -> Result<StoredOutcome> {
+        self.read(|db| {
+            select(db, "id = ?1", params![id])?.pop().ok_or_else(|| Error::NotFound(format!("outcome {id}")))
+        })
+    }
+
+    /// A case's outcomes, oldest first.
+    pub fn outcomes(&self, case: i64) -> Result<Vec<StoredOutcome>> {
+        self.read(|db| select(db, "case_id = ?1", params![case]))
+    }
+
+    /// The ids of the alerts that an outcome speaks for: those that its run took up, then the case's duplicates.
+    pub fn alerts_decided(&self, outcome: &StoredOutcome, limit: usize) -> Result<Vec<String>> {
+        // A dead letter's hand-over has no run, and speaks for whatever was waiting.
+        let sql = "SELECT id FROM alerts WHERE case_id = ?1 AND received <= ?2 AND state <> 'history'
+                   AND (run = ?3 OR state = 'duplicate' OR ?3 IS NULL) ORDER BY state DESC, number DESC LIMIT ?4";
+        self.read(|db| db.values(sql, params![outcome.case_id, outcome.time.as_millisecond(), outcome.run, limit]))
+    }
+}

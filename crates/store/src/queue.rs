@@ -1,0 +1,186 @@
+//! A durable queue per lane.
+//!
+//! A lane has one job per subject, so one subject is worked by one worker at a time. Each claim raises the job's
+//! epoch, and every write for the job checks it: a worker that stalled past its lease can change nothing, whatever
+//! the clocks say.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use squelch_records::shorten;
+
+use crate::db::{Transaction, column};
+use crate::{Error, Outcome, Result, Store, cases, outcomes};
+
+/// The lane whose subjects are case ids.
+pub const TRIAGE: &str = "triage";
+/// How often a job is tried again before it is a dead letter.
+pub const RETRIES: i64 = 5;
+/// Each later pause is four times as long, so the last retry comes after about half an hour.
+const FIRST_PAUSE_MS: i64 = 5_000;
+
+/// The right to work on a job until another worker claims it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Lease {
+    /// The job's id.
+    pub job: i64,
+    /// Its lane.
+    pub lane: String,
+    /// What it is about: for triage the case's id.
+    pub subject: String,
+    /// Counts from 1.
+    pub attempt: i64,
+    epoch: i64,
+}
+
+/// A job that has used up its retries.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeadLetter {
+    /// The job's id.
+    pub id: i64,
+    /// Its lane.
+    pub lane: String,
+    /// What it is about.
+    pub subject: String,
+    /// The last failure.
+    pub error: String,
+    /// When it was given up.
+    #[serde(deserialize_with = "column::time")]
+    pub time: Timestamp,
+}
+
+/// How many jobs a lane has in one state.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct QueueDepth {
+    /// The lane.
+    pub lane: String,
+    /// `queued`, `leased` or `dead`.
+    pub state: String,
+    /// The number of jobs.
+    pub jobs: i64,
+}
+
+/// Adds a job, or has the subject's job come round again by `due`. New work revives a dead job.
+pub(crate) fn enqueue(db: &mut Transaction, lane: &str, subject: &str, priority: u8, due: i64) -> Result<()> {
+    db.execute(
+        "INSERT INTO jobs (lane, subject, state, priority, due) VALUES (?1, ?2, 'queued', ?3, ?4)
+         ON CONFLICT (lane, subject) DO UPDATE SET priority = ?3,
+             again = CASE WHEN jobs.again < ?4 THEN jobs.again ELSE ?4 END,
+             due = CASE WHEN jobs.state = 'dead' OR (jobs.attempts = 0 AND jobs.due > ?4) THEN ?4 ELSE jobs.due END,
+             attempts = CASE WHEN jobs.state = 'dead' THEN 0 ELSE jobs.attempts END,
+             state = CASE WHEN jobs.state = 'dead' THEN 'queued' ELSE jobs.state END",
+        params![lane, subject, priority, due],
+    )
+    .map(drop)
+}
+
+impl Lease {
+    /// Fails unless the job is still this worker's. Returns the job's run.
+    pub(crate) fn check(&self, db: &mut Transaction) -> Result<Option<i64>> {
+        let sql = "SELECT run FROM jobs WHERE id = ?1 AND epoch = ?2 AND state = 'leased'";
+        db.value(sql, params![self.job, self.epoch])?.ok_or(Error::LeaseLost)
+    }
+
+    pub(crate) fn complete(&self, db: &mut Transaction) -> Result<()> {
+        db.execute("DELETE FROM jobs WHERE id = ?1 AND again IS NULL", params![self.job])?;
+        let again =
+            "UPDATE jobs SET state = 'queued', due = again, again = NULL, attempts = 0, run = NULL, error = NULL
+                     WHERE id = ?1";
+        db.execute(again, params![self.job]).map(drop)
+    }
+}
+
+impl Store {
+    /// Takes the most urgent job that is due, or whose last worker has let its lease run out.
+    pub fn claim(&self, lane: &str, term: Duration) -> Result<Option<Lease>> {
+        self.write(|db| {
+            let next = "SELECT id, lane, subject, attempts + 1, epoch + 1 FROM jobs
+                        WHERE lane = ?1 AND state <> 'dead' AND due <= ?2 ORDER BY priority DESC, due LIMIT 1";
+            while let Some(lease) = db.row::<Lease>(next, params![lane, db.now])? {
+                // A job that kills its worker never reports a failure, so attempts are counted here.
+                if lease.attempt > RETRIES + 1 {
+                    self.bury(db, &lease, "its worker stopped answering")?;
+                    continue;
+                }
+                db.execute(
+                    "UPDATE jobs SET state = 'leased', attempts = ?2, epoch = ?3, due = ?4 WHERE id = ?1",
+                    params![lease.job, lease.attempt, lease.epoch, db.now + term.as_millis() as i64],
+                )?;
+                return Ok(Some(lease));
+            }
+            Ok(None)
+        })
+    }
+
+    /// Extends a lease to `term` from now.
+    pub fn renew(&self, lease: &Lease, term: Duration) -> Result<()> {
+        self.with_lease(lease, |db| {
+            let until = db.now + term.as_millis() as i64;
+            db.execute("UPDATE jobs SET due = ?2 WHERE id = ?1", params![lease.job, until]).map(drop)
+        })
+    }
+
+    /// Ends a job that has no outcome to store. A triage job ends with [`Store::finish`].
+    pub fn complete(&self, lease: &Lease) -> Result<()> {
+        self.with_lease(lease, |db| lease.complete(db))
+    }
+
+    /// Gives a job back without counting the attempt, as when the worker shuts down.
+    pub fn release(&self, lease: &Lease) -> Result<()> {
+        let sql = "UPDATE jobs SET state = 'queued', due = ?2, attempts = attempts - 1 WHERE id = ?1";
+        self.with_lease(lease, |db| db.execute(sql, params![lease.job, db.now]).map(drop))
+    }
+
+    /// Has the job tried again after a pause. After the last retry it is a dead letter, and a case goes to a person.
+    pub fn fail(&self, lease: &Lease, error: &str) -> Result<()> {
+        let error = shorten(error, 2_000);
+        self.with_lease(lease, |db| {
+            if lease.attempt > RETRIES {
+                return self.bury(db, lease, &error);
+            }
+            let due = db.now + FIRST_PAUSE_MS * 4i64.pow(lease.attempt as u32 - 1);
+            let sql = "UPDATE jobs SET state = 'queued', due = ?2, error = ?3 WHERE id = ?1";
+            db.execute(sql, params![lease.job, due, error]).map(drop)
+        })
+    }
+
+    /// The job keeps its run, so a later retry resumes it.
+    fn bury(&self, db: &mut Transaction, lease: &Lease, error: &str) -> Result<()> {
+        db.execute(
+            "UPDATE jobs SET state = 'dead', due = ?2, error = ?3 WHERE id = ?1",
+            params![lease.job, db.now, error],
+        )?;
+        if lease.lane == TRIAGE {
+            let reason = format!("triage was tried {} times: {error}", RETRIES + 1);
+            let outcome = Outcome::HandOver { reason, findings: String::new() };
+            outcomes::record(db, &self.outbox, cases::of_subject(&lease.subject)?, None, &outcome)?;
+        }
+        Ok(())
+    }
+
+    fn with_lease(&self, lease: &Lease, work: impl FnOnce(&mut Transaction) -> Result<()>) -> Result<()> {
+        self.write(|db| lease.check(db).and_then(|_| work(db)))
+    }
+
+    /// A page of the jobs that were given up, with ids below `before`, newest first.
+    pub fn dead_letters(&self, before: i64, limit: usize) -> Result<Vec<DeadLetter>> {
+        let sql =
+            "SELECT id, lane, subject, error, due FROM jobs WHERE state = 'dead' AND id < ?1 ORDER BY id DESC LIMIT ?2";
+        self.read(|db| db.rows(sql, params![before, limit]))
+    }
+
+    /// Gives a dead letter a fresh set of attempts.
+    pub fn revive(&self, job: i64) -> Result<()> {
+        let sql = "UPDATE jobs SET state = 'queued', attempts = 0, due = ?2 WHERE id = ?1 AND state = 'dead'";
+        match self.write(|db| db.execute(sql, params![job, db.now]))? {
+            0 => Err(Error::NotFound(format!("dead letter {job}"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The size of every queue.
+    pub fn queue_depths(&self) -> Result<Vec<QueueDepth>> {
+        self.read(|db| db.rows("SELECT lane, state, COUNT(*) FROM jobs GROUP BY lane, state ORDER BY lane, state", &[]))
+    }
+}

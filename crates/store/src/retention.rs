@@ -1,0 +1,61 @@
+//! Forgetting what is old. People's labels and true positives are evidence, and stay.
+
+use jiff::Timestamp;
+
+use crate::db::Transaction;
+use crate::{Result, Store, TRIAGE};
+
+/// Rows per transaction, so that intake never waits long for its turn.
+const STEP: usize = 200;
+const NO_EVIDENCE: &str = "(label IS NULL OR (labelled_by <> 'person' AND label <> 'true_positive'))";
+
+impl Store {
+    /// Removes some of the cases that last changed before `cutoff`, with their runs, jobs and alerts, and some of the
+    /// older alerts that have no case. Returns false once there is nothing left to remove.
+    pub fn forget_some(&self, cutoff: Timestamp) -> Result<bool> {
+        let cutoff = cutoff.as_millisecond();
+        // The search may be long, so it runs outside the writer's turn.
+        let (cases, alerts): (Vec<i64>, Vec<i64>) = self.read(|db| {
+            let idle = "SELECT id FROM cases WHERE updated < ?1 AND NOT EXISTS
+                        (SELECT 1 FROM jobs WHERE lane = ?3 AND subject = CAST(cases.id AS TEXT) AND state = 'leased') LIMIT ?2";
+            let loose = format!(
+                "SELECT number FROM alerts WHERE case_id IS NULL AND state <> 'new' AND received < ?1 AND {NO_EVIDENCE} LIMIT ?2"
+            );
+            Ok((db.values(idle, params![cutoff, STEP, TRIAGE])?, db.values(&loose, params![cutoff, STEP * 10])?))
+        })?;
+        self.write(|db| {
+            cases.iter().try_for_each(|&case| forget_case(db, case, cutoff))?;
+            for number in &alerts {
+                if db.execute(&format!("DELETE FROM alerts WHERE number = ?1 AND {NO_EVIDENCE}"), params![number])? > 0
+                {
+                    db.execute("DELETE FROM records WHERE alert = ?1", params![number])?;
+                }
+            }
+            Ok(!cases.is_empty() || !alerts.is_empty())
+        })
+    }
+}
+
+/// Its alerts lose their case, which leaves them to the next step.
+fn forget_case(db: &mut Transaction, case: i64, cutoff: i64) -> Result<()> {
+    if db.execute("DELETE FROM cases WHERE id = ?1 AND updated < ?2", params![case, cutoff])? == 0 {
+        return Ok(());
+    }
+    for sql in [
+        "DELETE FROM transcripts WHERE run IN (SELECT id FROM runs WHERE lane = ?1 AND subject = ?2)",
+        "DELETE FROM spend WHERE run IN (SELECT id FROM runs WHERE lane = ?1 AND subject = ?2)",
+        "DELETE FROM runs WHERE lane = ?1 AND subject = ?2",
+        "DELETE FROM jobs WHERE lane = ?1 AND subject = ?2",
+    ] {
+        db.execute(sql, params![TRIAGE, case.to_string()])?;
+    }
+    for sql in [
+        "UPDATE alerts SET case_id = NULL, run = NULL, state = 'history' WHERE case_id = ?1",
+        "DELETE FROM outcomes WHERE case_id = ?1",
+        "DELETE FROM coverage WHERE case_id = ?1",
+        "DELETE FROM case_entities WHERE case_id = ?1",
+    ] {
+        db.execute(sql, params![case])?;
+    }
+    Ok(())
+}
