@@ -1,0 +1,243 @@
+//! The loop. Each step looks at the transcript, does the one thing that it lacks, and stores that. So a run that is
+//! resumed after a crash takes the same path as one that never stopped.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use squelch_records::{MAX_VERDICT_TEXT, shorten};
+use squelch_store::{Error, Result, Run, Store};
+
+use crate::aliases::Aliases;
+use crate::model::{Request, Response};
+use crate::transcript::statistics;
+use crate::{Agent, Block, Call, Ending, Entry, Lane, Reply, Report, Shown, Stop, Tokens, Tool, ToolSpec};
+
+/// How often a faulty answer goes back to the model.
+const CORRECTIONS: usize = 2;
+/// How often in a row a turn without a call gets a nudge.
+const NUDGES: usize = 3;
+const MAX_CALLS_PER_TURN: usize = 12;
+const RETRIES: u32 = 3;
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+impl Agent {
+    /// Starts or resumes `run`. `watch` sees each new entry once it is stored, and may ask for a pause.
+    /// An error is the store's; in particular, no call is made whose spend could not be reserved.
+    pub fn run<A: DeserializeOwned>(
+        &self,
+        store: &Store,
+        run: &Run,
+        lane: &Lane<A>,
+        mut watch: impl FnMut(&Entry) -> ControlFlow<()>,
+    ) -> Result<Report<A>> {
+        let transcript: Vec<Entry> = store.transcript(run.id)?;
+        let aliases = Aliases::from_saved(transcript.iter().flat_map(Entry::aliases));
+        let mut state = State { agent: self, store, run, lane, transcript, aliases, retries: 0, wait: Duration::ZERO };
+        let ending = loop {
+            let entry = match state.step()? {
+                Continue(entry) => entry,
+                Break(Ok(answer)) => break Ending::Answered(answer),
+                Break(Err(stop)) => break Ending::Stopped { stop, findings: state.findings() },
+            };
+            if watch(state.record(entry)?).is_break() {
+                break Ending::Paused;
+            }
+        };
+        Ok(Report { ending, statistics: statistics(&state.transcript) })
+    }
+}
+
+/// The next entry, or the end.
+type Step<A> = ControlFlow<Result<A, Stop>, Entry>;
+
+struct State<'a, A> {
+    agent: &'a Agent,
+    store: &'a Store,
+    run: &'a Run,
+    lane: &'a Lane<A>,
+    transcript: Vec<Entry>,
+    aliases: Aliases,
+    /// Calls that have failed in a row, and the pause before the next.
+    retries: u32,
+    wait: Duration,
+}
+
+impl<A: DeserializeOwned> State<'_, A> {
+    fn step(&mut self) -> Result<Step<A>> {
+        let Some(Entry::Opening { protocol, uses_aliases, .. }) = self.transcript.first() else {
+            return Ok(Continue(self.opening()));
+        };
+        if (*protocol, *uses_aliases) != (self.agent.model.protocol(), self.agent.uses_aliases) {
+            return Ok(Break(Err(Stop::SettingsChanged)));
+        }
+        let last_turn = self.turns().last().map(|(reply, results)| (reply.clone(), results.len()));
+        if let Some((reply, answered)) = last_turn.filter(|(reply, answered)| *answered < reply.calls.len()) {
+            return Ok(self.answer(&reply, answered));
+        }
+        if let Some(stop) = self.limit_reached() {
+            return Ok(Break(Err(stop)));
+        }
+        if let Some(text) = self.nudge() {
+            return Ok(Continue(Entry::Nudge { text }));
+        }
+        match self.agent.model.request(&self.transcript) {
+            None => Ok(Break(Err(Stop::Refused))),
+            Some(request) if !self.agent.model.fits(&request) => Ok(Break(Err(Stop::Context))),
+            Some(request) => self.ask(&request),
+        }
+    }
+
+    fn record(&mut self, entry: Entry) -> Result<&Entry> {
+        self.store.append(self.run, &entry)?;
+        self.transcript.push(entry);
+        self.store.set_statistics(self.run, &statistics(&self.transcript))?;
+        Ok(&self.transcript[self.transcript.len() - 1])
+    }
+
+    /// Each reply, with the results of its calls so far.
+    fn turns(&self) -> impl DoubleEndedIterator<Item = (&Reply, &[Entry])> {
+        self.transcript.iter().enumerate().filter_map(|(position, entry)| {
+            let after = &self.transcript[position + 1..];
+            Some((
+                entry.reply()?,
+                &after[..after.iter().take_while(|entry| matches!(entry, Entry::Result { .. })).count()],
+            ))
+        })
+    }
+
+    fn opening(&mut self) -> Entry {
+        let (lane, uses_aliases) = (self.lane, self.agent.uses_aliases);
+        let shared = ["trust"].into_iter().chain(uses_aliases.then_some("aliases"));
+        let mut system = self.agent.prompts.stack(shared.chain(lane.prompts.iter().copied()));
+        let mut tools: Vec<ToolSpec> = lane.tools.iter().map(Tool::spec).chain([&lane.finish.spec]).cloned().collect();
+        if uses_aliases {
+            // Addresses only, and first: no account's name can then blot out a word of the instructions, and these
+            // texts get the same aliases in every run, which keeps them cached.
+            for text in [&mut system].into_iter().chain(tools.iter_mut().map(|tool| &mut tool.description)) {
+                *text = self.aliases.hide_addresses(text);
+            }
+            lane.blocks.iter().flat_map(|block| &block.content).for_each(|content| self.aliases.learn("", content));
+        }
+        let (texts, sources): (Vec<_>, _) = lane.blocks.iter().map(|block| self.show(block.clone())).unzip();
+        let (protocol, text) = (self.agent.model.protocol(), format!("{}\n\n{}", lane.task, texts.join("\n")));
+        Entry::Opening { protocol, uses_aliases, system, tools, text, sources, aliases: self.aliases.take_unsaved() }
+    }
+
+    fn show(&mut self, block: Block) -> (String, Shown) {
+        block.render(|content| if self.agent.uses_aliases { self.aliases.hide(&content) } else { content })
+    }
+
+    /// Deals with the call at `position` of `reply`.
+    fn answer(&mut self, reply: &Reply, position: usize) -> Step<A> {
+        let (Call { id, name, arguments }, start) = (&reply.calls[position], Instant::now());
+        let finish = &self.lane.finish.spec.name;
+        let content = match arguments.as_ref().map(|arguments| self.aliases.restore(arguments)) {
+            _ if reply.is_cut_off => Err("not run, because the reply was cut off; call again, more briefly".into()),
+            _ if position >= MAX_CALLS_PER_TURN => {
+                Err(format!("not run: at most {MAX_CALLS_PER_TURN} calls in a turn"))
+            }
+            None => Err("not run: the arguments are not a JSON object".into()),
+            Some(_) if name == finish && reply.calls.len() > 1 => {
+                Err(format!("not accepted: read this turn's other results, then call {finish} alone"))
+            }
+            Some(arguments) if name == finish => match self.check(arguments) {
+                Ok(answer) => return Break(Ok(answer)),
+                Err(faults) => Err(format!("not accepted: {faults}")),
+            },
+            Some(arguments) => match self.lane.tools.iter().find(|tool| tool.spec().name == *name) {
+                Some(tool) => tool.call(arguments),
+                None => Err("there is no such tool".into()),
+            },
+        };
+        let number = self.turns().map(|(_, results)| results.len()).sum::<usize>() + 1;
+        let (text, source) = self.show(Block::new(format!("r{number}"), content));
+        let (aliases, millis) = (self.aliases.take_unsaved(), start.elapsed().as_millis() as u64);
+        Continue(Entry::Result { call: id.clone(), tool: shorten(name, 64), text, source, aliases, millis })
+    }
+
+    fn check(&self, arguments: Value) -> Result<A, String> {
+        let answer = self.lane.finish.read(arguments)?;
+        let shown = Vec::from_iter(self.transcript.iter().flat_map(Entry::sources).cloned());
+        let faults = (self.lane.check)(&answer, &shown);
+        if faults.is_empty() { Ok(answer) } else { Err(faults.join("; ")) }
+    }
+
+    fn limit_reached(&self) -> Option<Stop> {
+        let replies = || self.turns().map(|(reply, _)| reply);
+        let is_attempt = |reply: &&Reply| reply.calls.iter().any(|call| call.name == self.lane.finish.spec.name);
+        if replies().filter(is_attempt).count() > CORRECTIONS {
+            Some(Stop::InvalidAnswer)
+        } else if replies().rev().take_while(|reply| reply.calls.is_empty()).count() > NUDGES {
+            Some(Stop::NoToolCall)
+        } else {
+            (replies().count() >= self.agent.max_turns).then_some(Stop::Turns(self.agent.max_turns))
+        }
+    }
+
+    fn nudge(&self) -> Option<String> {
+        let finish = &self.lane.finish.spec.name;
+        // The last but one, which leaves a turn for a correction.
+        let is_late = self.turns().count() + 2 == self.agent.max_turns;
+        match self.transcript.last()? {
+            Entry::Reply { .. } => {
+                Some(format!("Nobody reads text outside a tool call. Use a tool, or finish with {finish}."))
+            }
+            Entry::Result { .. } if is_late => Some(format!("Your turns are nearly used up. Call {finish} now.")),
+            _ => None,
+        }
+    }
+
+    /// Makes one attempt at `request`, between a reservation and its settlement.
+    fn ask(&mut self, request: &Request) -> Result<Step<A>> {
+        thread::sleep(std::mem::take(&mut self.wait));
+        let reservation = match self.store.reserve(self.run, request.ceiling(), self.agent.caps) {
+            Err(Error::OverCap(cap)) => return Ok(Break(Err(Stop::Cap(cap)))),
+            reservation => reservation?,
+        };
+        let start = Instant::now();
+        let response = self.agent.model.call(request);
+        let tokens =
+            response.as_ref().map_or_else(|failure| (!failure.may_be_billed).then(Tokens::default), |it| it.tokens);
+        let (model, bill) = (request.model.clone(), request.bill(tokens, start.elapsed()));
+        self.store.settle(reservation, bill.cost)?;
+        let failure = match response {
+            Err(failure) => failure,
+            Ok(Response { reply, .. }) => {
+                self.retries = 0;
+                return Ok(Continue(match reply {
+                    Ok(reply) => Entry::Reply { model, reply, bill },
+                    Err(reason) => Entry::Refusal { model, reason: shorten(&reason, 400), bill },
+                }));
+            }
+        };
+        let entry = Entry::Failure { model, error: failure.message.clone(), bill };
+        self.wait = failure.asked_wait.unwrap_or(FIRST_WAIT * 2u32.pow(self.retries));
+        self.retries += 1;
+        if failure.is_passing && self.retries <= RETRIES && self.wait <= LONGEST_WAIT {
+            return Ok(Continue(entry));
+        }
+        self.record(entry)?;
+        Ok(Break(Err(if failure.is_passing { Stop::Unavailable } else { Stop::Rejected }(failure.message))))
+    }
+
+    /// What the model wrote, asked and was told, with the room shared evenly.
+    fn findings(&self) -> String {
+        let mut lines = Vec::new();
+        for (reply, results) in self.turns() {
+            lines.extend((!reply.text.trim().is_empty()).then(|| format!("Wrote: {}", reply.text.trim())));
+            for (call, result) in reply.calls.iter().zip(results) {
+                let Entry::Result { text, source, .. } = result else { continue };
+                lines.push(format!("Called {} {}", call.name, call.arguments.clone().unwrap_or_default()));
+                let status = if source.failed { "failed" } else { "gave" };
+                lines.push(format!("  {} {status}: {}", source.id, text.lines().nth(1).unwrap_or_default()));
+            }
+        }
+        let room = (MAX_VERDICT_TEXT / lines.len().max(1)).saturating_sub(2).max(60);
+        let lines = Vec::from_iter(lines.iter().map(|line| shorten(&self.aliases.restore_text(line), room)));
+        shorten(&lines.join("\n"), MAX_VERDICT_TEXT - 1)
+    }
+}

@@ -1,0 +1,102 @@
+//! The tools that the settings provide, and what code looks up before a model has to ask.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::json;
+use squelch_events::{Mapping, Reader, Schema};
+use squelch_records::{Alert, LogSource};
+use squelch_rules::RuleSet;
+use squelch_store::Store;
+
+use super::lookup::Lookup;
+use super::mcp::{McpServer, McpSettings};
+use super::{Tool, cases, files, rule};
+use crate::{Block, SetupError};
+
+/// The most rules that go into a first message.
+const MAX_RULES: usize = 4;
+
+/// The `[tools]` table of the settings.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToolSettings {
+    users: Option<PathBuf>,
+    devices: Option<PathBuf>,
+    indicators: Vec<PathBuf>,
+    lookups: BTreeMap<String, Lookup>,
+    mcp: BTreeMap<String, McpSettings>,
+}
+
+/// Every configured tool.
+pub struct Toolbox {
+    rules: Arc<RuleSet>,
+    schema: Schema,
+    fixed: Vec<Tool>,
+    servers: Vec<Arc<McpServer>>,
+}
+
+impl Toolbox {
+    /// Checks the settings and reads their secrets. Contacts nothing.
+    pub fn new(settings: ToolSettings, rules: Arc<RuleSet>, mapping: &Mapping) -> Result<Toolbox, SetupError> {
+        let ToolSettings { users, devices, indicators, lookups, mcp } = settings;
+        if let Some(path) = users.iter().chain(&devices).chain(&indicators).find(|path| !path.is_file()) {
+            return Err(SetupError::new("[tools]", format!("there is no file {}", path.display())));
+        }
+        let mut fixed = Vec::from_iter((!rules.rules.is_empty()).then(|| rule::tool(rules.clone())));
+        fixed.extend(users.map(files::users));
+        fixed.extend(devices.map(files::devices));
+        fixed.extend((!indicators.is_empty()).then(|| files::indicators(indicators)));
+        for (name, lookup) in lookups {
+            // The prefix keeps a look-up from taking the name of another tool.
+            let tool = lookup.into_tool(&format!("lookup_{name}"));
+            fixed.push(tool.map_err(|fault| SetupError::new(format!("[tools.lookups.{name}]"), fault))?);
+        }
+        let connect = |(name, server): (String, _)| {
+            McpServer::new(&name, server)
+                .map(Arc::new)
+                .map_err(|fault| SetupError::new(format!("[tools.mcp.{name}]"), fault))
+        };
+        let servers = mcp.into_iter().map(connect).collect::<Result<_, _>>()?;
+        Ok(Toolbox { rules, schema: Schema::new(mapping, []), fixed, servers })
+    }
+
+    /// The tools for one run, and a failed block for each MCP server whose tools are missing from them.
+    pub fn tools(&self, store: &Store, own_case: Option<i64>) -> (Vec<Tool>, Vec<Block>) {
+        let (mut tools, mut missing) = (self.fixed.clone(), Vec::new());
+        tools.push(cases::tool(store.clone(), own_case));
+        for server in &self.servers {
+            match server.tools() {
+                Ok(offered) => tools.extend(offered),
+                Err(fault) => {
+                    let content = Err(format!("the tools of the MCP server {} are missing: {fault}", server.name));
+                    missing.push(Block::new(format!("mcp_{}", server.name), content));
+                }
+            }
+        }
+        (tools, missing)
+    }
+
+    /// The rules of `alerts` and the cases most like the first, which a model would otherwise spend a turn on.
+    pub fn background(&self, store: &Store, own_case: Option<i64>, alerts: &[Alert]) -> Vec<Block> {
+        let (mut blocks, mut seen) = (Vec::new(), HashSet::new());
+        if let Some(tool) = self.fixed.iter().find(|tool| tool.spec().name == rule::NAME) {
+            let names = alerts.iter().map(|alert| &alert.rule).filter(|&name| seen.insert(name)).take(MAX_RULES);
+            let read = |(position, name)| Block::numbered("rule", position, tool.call(json!({"rule": name})));
+            blocks.extend(names.enumerate().map(read));
+        }
+        blocks.extend(alerts.first().map(|alert| Block::new("past_cases", cases::similar(store, alert, own_case))));
+        blocks
+    }
+
+    /// The log sources that `alert` is about, going by its rule and by its event.
+    pub fn log_sources(&self, alert: &Alert) -> Vec<LogSource> {
+        let of_rule = self.rules.find(&alert.rule).iter().map(|&rule| &self.rules.rules[rule].logsource);
+        let (mut reader, event) = (Reader::new(&self.schema), alert.event.as_ref().or(alert.events.first()));
+        let recognised = event.and_then(|event| reader.read(event.get().as_bytes()).ok()).map(|event| event.sources());
+        let of_event = recognised.into_iter().flatten().map(|&source| self.schema.logsource(source));
+        of_rule.chain(of_event).filter(|source| !source.is_any()).cloned().collect()
+    }
+}
