@@ -4,6 +4,8 @@
 
 pub mod http;
 mod secret;
+pub mod thehive;
+pub mod webhook;
 
 pub use secrecy::SecretString;
 pub use secret::{SecretError, SecretSource};

@@ -135,6 +135,12 @@ fn add_entities(entities: &mut Entities, kind: &str, value: &RawValue) {
 }
 
 impl AlertFormat {
+    /// As [`Label::from_spelling`], with the team's own dispositions first.
+    pub fn label(&self, spelling: &str) -> Option<Option<Label>> {
+        let own = self.labels.iter().find(|(own, _)| loose_name(own) == loose_name(spelling));
+        own.map(|(_, label)| Some(*label)).or_else(|| Label::from_spelling(spelling))
+    }
+
     /// Reads one record of a file that the user named, where a label is a person's unless it says otherwise.
     pub fn read(&self, record: &[u8], date_order: Option<DateOrder>) -> Result<ReadAlert, String> {
         let repaired;
@@ -186,8 +192,7 @@ impl AlertFormat {
         }
 
         if let Some(spelling) = string(Part::Label).filter(|_| unknown_label.is_none()) {
-            let own = self.labels.iter().find(|(own, _)| loose_name(own) == loose_name(&spelling));
-            match own.map(|(_, label)| Some(*label)).or_else(|| Label::from_spelling(&spelling)) {
+            match self.label(&spelling) {
                 Some(label) => alert.label = label,
                 None => unknown_label = Some(shorten(&spelling, 80)),
             }

@@ -56,7 +56,11 @@ impl NewAlert {
             time: None,
         });
         let id = alert.id.take();
-        let record = serde_json::to_string(&alert).map_err(|error| error.to_string())?;
+        let mut record = serde_json::to_string(&alert).map_err(|error| error.to_string())?;
+        // An event keeps its sender's layout, and an export has one alert a line. JSON has no line break inside text.
+        if record.contains('\n') || record.contains('\r') {
+            record = record.split(['\n', '\r']).map(str::trim_ascii).collect();
+        }
         Ok(NewAlert {
             id: id.unwrap_or_else(|| digest([&record].into_iter().chain(&sender_case))),
             severity: alert.severity.unwrap_or(Severity::Medium),

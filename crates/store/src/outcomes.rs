@@ -90,11 +90,12 @@ impl Store {
         self.read(|db| select(db, "case_id = ?1", params![case]))
     }
 
-    /// The ids of the alerts that an outcome speaks for: those that its run took up, then the case's duplicates.
+    /// The ids of the alerts that an outcome speaks for: those that its run took up, then the newest of the rest.
     pub fn alerts_decided(&self, outcome: &StoredOutcome, limit: usize) -> Result<Vec<String>> {
-        // A dead letter's hand-over has no run, and speaks for whatever was waiting.
-        let sql = "SELECT id FROM alerts WHERE case_id = ?1 AND received <= ?2 AND state <> 'history'
-                   AND (run = ?3 OR state = 'duplicate' OR ?3 IS NULL) ORDER BY state DESC, number DESC LIMIT ?4";
+        // A dead letter's hand-over has no run, and speaks for whatever was waiting too.
+        let sql = "SELECT id FROM alerts WHERE case_id = ?1 AND received <= ?2
+                   AND (run <= ?3 OR state = 'duplicate' OR (?3 IS NULL AND state <> 'history'))
+                   ORDER BY CASE WHEN run = ?3 THEN 0 ELSE 1 END, number DESC LIMIT ?4";
         self.read(|db| db.values(sql, params![outcome.case_id, outcome.time.as_millisecond(), outcome.run, limit]))
     }
 }

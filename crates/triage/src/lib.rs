@@ -1,3 +1,8 @@
 //! Decides which alerts need an investigation, and has a model carry it out. Knows nothing of forges.
 
 #![warn(missing_docs)]
+
+pub mod gate;
+mod investigator;
+
+pub use investigator::{Investigator, Triaged};

@@ -4,7 +4,9 @@
 //! links are followed only within the base URL's origin.
 
 mod error;
+mod once;
 mod retry;
+mod stream;
 
 use std::{fs, io::Read, path::PathBuf, thread, time::Duration};
 
@@ -19,7 +21,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::{Host, Url};
 
-pub use self::{error::Error, retry::Backoff};
+pub use self::{error::Error, retry::Backoff, stream::NoStream};
 
 const MAX_REDIRECTS: usize = 5;
 const MAX_PAGES: usize = 2_000;
@@ -247,8 +249,13 @@ impl Client {
 
     /// A server's words, fit for a terminal: short, on one line, and without the credential if it echoes that.
     fn quote(&self, text: &str) -> String {
-        let text = self.credential.as_ref().map_or_else(|| text.to_owned(), |own| text.replace(own.secret(), "***"));
+        let text = self.redact(text);
         text.trim().chars().take(MAX_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    }
+
+    /// `text` without the credential.
+    pub fn redact(&self, text: &str) -> String {
+        self.credential.as_ref().map_or_else(|| text.to_owned(), |own| text.replace(own.secret(), "***"))
     }
 }
 

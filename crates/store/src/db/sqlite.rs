@@ -2,7 +2,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::params_from_iter;
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::ValueRef;
 use serde_json::Value;
 
 use super::Connection;
@@ -21,11 +21,9 @@ pub(super) fn connect(file: Option<&Path>) -> Result<rusqlite::Connection> {
 }
 
 fn bind(parameters: &[Value]) -> impl rusqlite::Params {
-    params_from_iter(parameters.iter().map(|value| {
-        ToSqlOutput::Borrowed(match value {
-            Value::String(text) => ValueRef::Text(text.as_bytes()),
-            other => other.as_i64().map_or(ValueRef::Null, ValueRef::Integer),
-        })
+    params_from_iter(parameters.iter().map(|value| match value {
+        Value::String(text) => ValueRef::Text(text.as_bytes()),
+        other => other.as_i64().map_or(ValueRef::Null, ValueRef::Integer),
     }))
 }
 

@@ -1,0 +1,114 @@
+//! What makes two alerts the same: rule, severity, entities and the values that the rule reads.
+//!
+//! If the rule is not loaded, or the event has none of its fields, [`TELLING_FIELDS`] stand in for them. If it has none
+//! of those either, all of its wording does. Each doubt makes alerts differ, which costs a triage and loses nothing.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+use squelch_events::{Event, Field, Mapping, Reader, Schema, SourceId};
+use squelch_records::{Alert, Entities, LogSource, Severity, digest};
+use squelch_rules::Rule;
+
+/// Fields that say what was done, by the names that Sigma, ECS, Wazuh, Suricata, Falcon and CloudTrail give them.
+const TELLING_FIELDS: &str = "CommandLine Image ParentImage ParentCommandLine ImageLoaded SourceImage TargetImage
+    TargetFilename TargetObject Details ScriptBlockText ServiceFileName QueryName DestinationHostname DestinationPort
+    process.command_line process.executable process.parent.executable file.path registry.path url.original url
+    dns.question.name destination.port data.win.eventdata.commandLine data.win.eventdata.image
+    data.win.eventdata.parentImage data.win.eventdata.targetFilename data.win.eventdata.targetObject
+    data.win.eventdata.scriptBlockText data.command data.url syscheck.path alert.signature_id http.hostname http.url
+    tls.sni dns.query.rrname cmdline filepath parent_details.cmdline eventName eventSource errorCode";
+
+/// Endings of the keys whose values differ between two reports of the same thing.
+const VOLATILE_KEYS: [&str; 6] = ["id", "time", "timestamp", "date", "_at", "title"];
+
+pub struct Fingerprints {
+    schema: Schema,
+    /// By each name that an alert may call a rule.
+    rules: HashMap<String, (LogSource, Vec<String>)>,
+    telling: Vec<(String, Field)>,
+}
+
+impl Fingerprints {
+    pub fn new(mapping: &Mapping, rules: &[Rule], more_fields: &[String]) -> Fingerprints {
+        let mut by_name = HashMap::<_, (LogSource, Vec<String>)>::new();
+        for rule in rules {
+            let Some(condition) = rule.condition() else { continue };
+            let fields: BTreeSet<_> = condition.fields().collect();
+            // Rules that share a title share their fields.
+            for name in BTreeSet::from_iter([rule.key(), &rule.title]) {
+                let (_, known) = by_name.entry(name.to_owned()).or_insert((rule.logsource.clone(), Vec::new()));
+                known.extend(fields.iter().map(|&field| field.to_owned()));
+            }
+        }
+        let telling = || TELLING_FIELDS.split_whitespace().chain(more_fields.iter().map(String::as_str));
+        let read = by_name.values().flat_map(|(_, fields)| fields).map(String::as_str);
+        let schema = Schema::new(mapping, read.chain(telling()));
+        let telling = telling().map(|name| (name.to_owned(), schema.field(name, None))).collect();
+        Fingerprints { schema, rules: by_name, telling }
+    }
+
+    pub fn reader(&self) -> Fingerprinter<'_> {
+        Fingerprinter { known: self, reader: Reader::new(&self.schema), fields: HashMap::new() }
+    }
+}
+
+type NamedFields = Vec<(String, Field)>;
+
+/// One thread's means of taking fingerprints.
+pub struct Fingerprinter<'a> {
+    known: &'a Fingerprints,
+    reader: Reader<'a>,
+    fields: HashMap<(&'a str, Option<SourceId>), NamedFields>,
+}
+
+impl Fingerprinter<'_> {
+    /// The alert's entities, which are its events' if it names none, and its fingerprint.
+    pub fn read(&mut self, alert: &Alert) -> (Entities, String) {
+        let Fingerprints { schema, rules, telling } = self.known;
+        let (mut entities, mut values) = (alert.entities.clone(), BTreeSet::new());
+        for raw in alert.event.iter().chain(&alert.events) {
+            let Ok(event) = self.reader.read(raw.get().as_bytes()) else {
+                values.insert(raw.get().to_owned());
+                continue;
+            };
+            if alert.entities.is_empty() {
+                for (kind, found) in event.entities().iter() {
+                    found.iter().for_each(|value| entities.add(kind, value));
+                }
+            }
+            let has_rule_values = rules.get_key_value(&alert.rule).is_some_and(|(rule, (logsource, names))| {
+                let source = schema.source_for(logsource, event.sources());
+                let find = || names.iter().map(|name| (name.clone(), schema.field(name, source))).collect();
+                add_values(event, self.fields.entry((rule, source)).or_insert_with(find), &mut values)
+            });
+            if !has_rule_values && !add_values(event, telling, &mut values) {
+                add_wording("", &serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().into()), &mut values);
+            }
+        }
+        let keys: BTreeSet<_> = entities.keys().collect();
+        let head = [&*alert.rule, alert.severity.map_or("", Severity::name)];
+        let fingerprint = digest(head.into_iter().chain(keys.iter().chain(&values).map(String::as_str)));
+        (entities, fingerprint)
+    }
+}
+
+/// Returns whether the event has any of the fields.
+fn add_values(event: Event, fields: &NamedFields, values: &mut BTreeSet<String>) -> bool {
+    let present = fields.iter().filter(|(name, field)| {
+        event.for_each_value(field, |value| values.extend(value.into_text().map(|text| format!("{name}={text}"))))
+    });
+    present.count() > 0
+}
+
+/// Digits are left out, because free text is full of times, process ids and ports.
+fn add_wording(key: &str, value: &Value, values: &mut BTreeSet<String>) {
+    match value {
+        Value::Object(object) => object.iter().for_each(|(key, value)| add_wording(&key.to_lowercase(), value, values)),
+        Value::Array(items) => items.iter().for_each(|item| add_wording(key, item, values)),
+        Value::String(text) if !VOLATILE_KEYS.iter().any(|ending| key.ends_with(ending)) => {
+            values.insert(format!("{key}={}", text.replace(|c: char| c.is_ascii_digit(), "")));
+        }
+        _ => {}
+    }
+}
