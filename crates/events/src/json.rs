@@ -213,7 +213,7 @@ pub(crate) fn may_have_surrogates(record: &[u8]) -> bool {
 }
 
 /// `record` as JSON that any program can read back from one line.
-pub(crate) fn to_raw(record: &[u8]) -> Result<Arc<RawValue>, String> {
+pub fn to_raw(record: &[u8]) -> Result<Arc<RawValue>, String> {
     let text = lossy(record);
     let is_plain = memchr::memchr2(b'\n', b'\r', record).is_none() && !may_have_surrogates(record);
     let raw = is_plain.then(|| RawValue::from_string(text.into_owned()).ok()).flatten();

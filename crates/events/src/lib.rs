@@ -17,7 +17,7 @@ pub use alerts::{AlertFormat, ReadAlert};
 pub use csv_alerts::CsvAlerts;
 pub use event::{Event, Reader, Reading};
 pub use input::{Batch, Inputs, MAX_RECORD_BYTES, Problem, Problems, read};
-pub use json::Value;
+pub use json::{Value, to_raw};
 pub use mapping::{Mapping, SourceDefinition};
 pub use schema::{Field, Schema, SourceId};
 pub use time::{DateOrder, parse_time};

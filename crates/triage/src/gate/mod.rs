@@ -81,6 +81,8 @@ pub struct Step {
     pub duplicates: usize,
     /// Why some alerts went to triage alone, without the gate's judgement.
     pub faults: Vec<String>,
+    /// Whether more alerts were waiting than one step takes.
+    pub is_behind: bool,
 }
 
 /// The little that the gate needs of an alert.
@@ -126,7 +128,7 @@ impl Gate {
         }
         let join = |cases: &mut Grouping, arrival: &Arrival| self.join(cases, arrival);
         if let Ok(step) = place(store, &arrivals, join) {
-            return Ok(Some(step));
+            return Ok(Some(Step { is_behind: arrivals.len() >= BATCH, ..step }));
         }
         let mut total = Step::default();
         for one in arrivals.chunks(1) {

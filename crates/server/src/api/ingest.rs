@@ -1,0 +1,108 @@
+//! `POST /api/v1/alerts`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use squelch_connect::thehive::Kind;
+use squelch_store::{NewAlert, Scope};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Api, Caller, Given, Problem, blocking, schemas};
+use crate::intake::{self, Item};
+use crate::thehive::{self, Notice};
+
+const MAX_BODY_BYTES: usize = 16 << 20;
+/// The bytes of all the bodies in memory. Further requests wait in the network's buffers.
+pub const BODY_BUDGET: usize = MAX_BODY_BYTES + (4 << 20);
+/// What a body of unknown length is counted as.
+const CHUNKED_BYTES: usize = 1 << 20;
+const BODY_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize, IntoParams)]
+pub struct Options {
+    /// The payload's format, if it is not to be recognised by its fields.
+    format: Option<String>,
+}
+
+/// Every alert of the request is on disk.
+#[derive(Default, Serialize, ToSchema)]
+pub struct Receipt {
+    /// Alerts that are new.
+    accepted: usize,
+    /// Alerts that were already stored.
+    redelivered: usize,
+    /// Alerts that took a label from one of TheHive's closures.
+    labelled: usize,
+    /// Notices from TheHive that call for nothing, and closures that the token may not give.
+    ignored: usize,
+    /// The id of each alert, in the request's order.
+    ids: Vec<String>,
+}
+
+/// Takes alerts: all of a request or none. Scope: ingest.
+#[utoipa::path(post, path = "/api/v1/alerts", params(Options),
+    request_body(content = schemas::Alert, description = "An alert record or a sender's payload, a list of them, or one a line"),
+    responses((status = 202, body = Receipt), (status = "4XX", body = Problem), (status = 503, body = Problem)))]
+pub async fn post_alerts(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    options: Given<Query<Options>>,
+    body: Body,
+) -> Result<(StatusCode, Json<Receipt>), Problem> {
+    caller.require(Scope::Ingest)?;
+    let format = options.0.0.format;
+    let length = body.size_hint().exact().map_or(CHUNKED_BYTES, |length| MAX_BODY_BYTES.min(length as usize));
+    let _room = api.body_budget.acquire_many(length as u32).await;
+    let body = read_body(body, MAX_BODY_BYTES).await?;
+
+    let may_label = caller.may(Scope::Label);
+    let items = intake::read(&body, format.as_deref(), &caller, &api.settings)?;
+    drop(body);
+    let (mut receipt, mut alerts, mut closures) = (Receipt::default(), Vec::new(), Vec::new());
+    for item in items {
+        match item {
+            Item::Alert(alert) => alerts.push(alert),
+            Item::TheHive(Notice::Alert(object)) => alerts.push(with_observables(&api, object).await?),
+            Item::TheHive(Notice::Closed { kind, object, by }) if may_label => {
+                let closure = thehive::to_closure(&object, by.as_deref(), &[], (&api.labels, &api.settings));
+                closures.push((thehive::target(kind, &object), closure));
+            }
+            Item::TheHive(_) => receipt.ignored += 1,
+        }
+    }
+    for stored in api.writer.store(alerts).await? {
+        *(if stored.is_new { &mut receipt.accepted } else { &mut receipt.redelivered }) += 1;
+        receipt.ids.push(stored.id);
+    }
+    for (target, closure) in closures {
+        receipt.labelled += api.ask(move |store| store.label(&target, &closure)).await?;
+    }
+    api.counters.accepted.fetch_add(receipt.accepted, Relaxed);
+    api.counters.redelivered.fetch_add(receipt.redelivered, Relaxed);
+    Ok((StatusCode::ACCEPTED, Json(receipt)))
+}
+
+pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, Problem> {
+    let read = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, limit)).await;
+    read.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?
+        .map_err(|_| Problem::too_large(format!("the body was cut short, or is over {} KB", limit >> 10)))
+}
+
+/// TheHive does not deliver twice, so the alert is stored even if its observables cannot be had.
+async fn with_observables(api: &Arc<Api>, mut object: serde_json::Value) -> Result<NewAlert, Problem> {
+    let api = api.clone();
+    let convert = move || {
+        if let Some(Err(error)) = api.thehive.as_ref().map(|thehive| thehive.add_observables(Kind::Alert, &mut object))
+        {
+            (api.report)(&format!("thehive: an alert is stored without its observables: {error}"));
+        }
+        thehive::to_alert(object)
+    };
+    blocking(convert).await?.map_err(Problem::bad_request)
+}

@@ -1,0 +1,101 @@
+//! From a request's body to alerts on disk.
+
+mod format;
+mod record;
+mod writer;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+use squelch_records::shorten;
+use squelch_store::NewAlert;
+
+pub use format::Format;
+pub(crate) use writer::Writer;
+
+use crate::api::{Caller, Problem};
+use crate::settings::ServerSettings;
+use crate::thehive::Notice;
+
+const MAX_ALERT_BYTES: usize = 1 << 20;
+const MAX_ALERTS: usize = 10_000;
+/// Keys under which a search hit and Wazuh's Shuffle integration hold the alert.
+const ENVELOPES: [&str; 2] = ["_source", "all_fields"];
+
+type Fields<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
+
+/// One item of a request.
+pub(crate) enum Item {
+    Alert(NewAlert),
+    TheHive(Notice),
+}
+
+/// Reads an object, a list of them, or one a line. `format` is the one that the request names.
+pub(crate) fn read(
+    body: &[u8],
+    format: Option<&str>,
+    caller: &Caller,
+    settings: &ServerSettings,
+) -> Result<Vec<Item>, Problem> {
+    let not_json = |error| Problem::bad_request(format!("the body is not JSON: {error}"));
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let documents = serde_json::Deserializer::from_slice(body).into_iter().take(MAX_ALERTS + 1);
+    let items: Vec<&RawValue> = match body.trim_ascii_start().first() {
+        None => return Err(Problem::bad_request("the body is empty")),
+        Some(b'[') => serde_json::from_slice(body).map_err(not_json)?,
+        Some(_) => documents.collect::<Result<_, _>>().map_err(not_json)?,
+    };
+    if items.len() > MAX_ALERTS {
+        return Err(Problem::too_large(format!("a request holds {MAX_ALERTS} alerts at most")));
+    }
+    let read = |(index, raw)| {
+        let place =
+            |problem: Problem| if items.len() > 1 { problem.within(format!("alert {}", index + 1)) } else { problem };
+        read_item(raw, format, caller, settings).map_err(place)
+    };
+    items.iter().copied().enumerate().map(read).collect()
+}
+
+fn read_item(
+    raw: &RawValue,
+    format: Option<&str>,
+    caller: &Caller,
+    settings: &ServerSettings,
+) -> Result<Item, Problem> {
+    if raw.get().len() > MAX_ALERT_BYTES {
+        return Err(Problem::too_large(format!("an alert has {} MB at most", MAX_ALERT_BYTES >> 20)));
+    }
+    let fields: Fields =
+        serde_json::from_str(raw.get()).map_err(|_| Problem::bad_request("an alert must be a JSON object"))?;
+    let as_record = || record::read(raw, &fields, caller, settings).map(Item::Alert);
+    let looks_like_record = fields.get("rule").is_some_and(|rule| !rule.get().starts_with('{'));
+    if format == Some("record") || (format.is_none() && looks_like_record && settings.formats.is_empty()) {
+        return as_record();
+    }
+    // Half of a surrogate pair, as Windows logs have, is JSON that only the repaired text can be read from.
+    let whole: Value = match serde_json::from_str(raw.get()) {
+        Ok(whole) => whole,
+        Err(_) => squelch_events::to_raw(raw.get().as_bytes())
+            .and_then(|repaired| serde_json::from_str(repaired.get()).map_err(|error| error.to_string()))
+            .map_err(|error| Problem::bad_request(format!("the payload cannot be read: {error}")))?,
+    };
+    let payload = ENVELOPES.iter().find_map(|key| whole.get(key).filter(|inner| inner.is_object())).unwrap_or(&whole);
+    let built_in = format::BUILT_IN.iter().filter(|_| format.is_some() || !looks_like_record);
+    let is_it =
+        |(name, known): &(&String, &Format)| format.map_or_else(|| known.recognises(payload), |named| named == *name);
+    if let Some((name, known)) = settings.formats.iter().chain(built_in).find(is_it) {
+        let alert = known.read(name, payload).and_then(|(alert, case)| NewAlert::new(alert, case, None));
+        return alert.map(Item::Alert).map_err(Problem::bad_request);
+    }
+    match format {
+        None if looks_like_record || !Notice::recognises(&whole) => as_record(),
+        None | Some("thehive") => Notice::read(whole).map(Item::TheHive).map_err(Problem::bad_request),
+        Some(unknown) => {
+            let names = settings.formats.keys().chain(format::BUILT_IN.keys()).map(String::as_str);
+            let names = ["record", "thehive"].into_iter().chain(names).collect::<Vec<_>>().join(", ");
+            Err(Problem::bad_request(format!("`format` is `{}`, not one of {names}", shorten(unknown, 40))))
+        }
+    }
+}

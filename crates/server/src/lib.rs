@@ -1,0 +1,181 @@
+//! The API and the workers. Knows nothing of the command line.
+//!
+//! A request's alerts go to disk and are acknowledged. From there on the store carries everything: the gate puts
+//! alerts in cases and queues them, triage workers turn cases into outcomes, and the outbox delivers those. Any
+//! process on the same store can do any of these steps.
+
+#![warn(missing_docs)]
+
+mod api;
+mod intake;
+mod outbox;
+mod settings;
+mod stop;
+mod thehive;
+mod workers;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use secrecy::{ExposeSecret, SecretString};
+use squelch_connect::thehive::TheHiveSettings;
+use squelch_connect::webhook::Webhook;
+use squelch_events::AlertFormat;
+use squelch_records::digest;
+use squelch_store::Store;
+use squelch_triage::gate::Gate;
+
+use api::{Api, Counters};
+pub use intake::Format;
+pub use settings::ServerSettings;
+pub use thehive::{Imported, TheHiveSync};
+use workers::Workers;
+
+/// How long requests, and then jobs, get to finish at shutdown.
+const GRACE: Duration = Duration::from_secs(4);
+
+/// Takes a line about something that went wrong while the server runs. The line may quote an alert.
+pub type Report = fn(&str);
+
+/// Why the server could not start, or a job failed.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant is named for its source")]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] squelch_store::Error),
+    #[error(transparent)]
+    Http(#[from] squelch_connect::http::Error),
+    #[error(transparent)]
+    Secret(#[from] squelch_connect::SecretError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("the worker panicked, which is a bug")]
+    Panic,
+}
+
+/// A kind of background work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Puts new alerts in cases.
+    Gate,
+    /// Investigates cases, if there is a model.
+    Triage,
+    /// Delivers outcomes.
+    Outbox,
+    /// Polls TheHive and applies retention.
+    Upkeep,
+}
+
+/// All that a server is made from.
+pub struct Server {
+    /// Where everything is kept.
+    pub store: Store,
+    /// The `[server]` table.
+    pub settings: ServerSettings,
+    /// The team's own dispositions.
+    pub labels: AlertFormat,
+    /// The work that this process does, besides serving the API.
+    pub lanes: Vec<Lane>,
+    /// The duplicate gate.
+    pub gate: Gate,
+    /// Where outcomes are posted.
+    pub webhook: Option<Webhook>,
+    /// Where outcomes are written and closures are read.
+    pub thehive: Option<TheHiveSettings>,
+    /// A token for sending alerts that is not in the store.
+    pub ingest_token: Option<SecretString>,
+    /// Where trouble is told.
+    pub report: Report,
+}
+
+impl Server {
+    /// Serves until `stop` is ready, and shuts down cleanly. `stop` runs on the server's own runtime.
+    pub fn run(mut self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let outbox = [self.webhook.as_ref().map(|_| outbox::WEBHOOK), self.thehive.as_ref().map(|_| outbox::THEHIVE)];
+        self.store = self.store.with_outbox(outbox.into_iter().flatten().collect());
+        self.settings.automation_accounts.extend(self.thehive.iter().map(|thehive| thehive.account.clone()));
+        let sync = |thehive| TheHiveSync::new(thehive, self.store.clone(), self.labels.clone(), self.settings.clone());
+        // Blocking clients may not be dropped on an async thread, so this handle outlives the runtime.
+        let api = Arc::new(Api {
+            thehive: self.thehive.as_ref().map(sync).transpose()?.map(Arc::new),
+            store: self.store.clone(),
+            writer: intake::Writer::start(self.store.clone()),
+            settings: self.settings.clone(),
+            labels: self.labels.clone(),
+            ingest_token_hash: self.ingest_token.as_ref().map(|token| digest([token.expose_secret()])),
+            body_budget: tokio::sync::Semaphore::new(api::BODY_BUDGET),
+            counters: Arc::default(),
+            report: self.report,
+        });
+        let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(32).enable_all().build()?;
+        listener.set_nonblocking(true)?;
+        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+        let workers = self.start_workers(&api);
+        runtime.block_on(api::listen(listener, api::router(api.clone()), stop, GRACE));
+        workers.shut_down(GRACE);
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        Ok(())
+    }
+
+    fn start_workers(self, api: &Api) -> Workers {
+        let Server { store, settings, lanes, gate, webhook, report, .. } = self;
+        let mut workers = Workers::new(store.clone(), Duration::from_secs(settings.lease_seconds.get().into()), report);
+        if lanes.contains(&Lane::Gate) {
+            let (store, counters) = (store.clone(), api.counters.clone());
+            workers.repeat("gate", move || run_gate(&gate, &store, &counters, report));
+        }
+        if lanes.contains(&Lane::Outbox) {
+            if let Some(webhook) = webhook {
+                let store = store.clone();
+                workers.serve(outbox::WEBHOOK, 2, move |lease| {
+                    outbox::deliver(&store, lease, |news| news.send_to_webhook(&webhook))
+                });
+            }
+            if let Some(thehive) = api.thehive.clone() {
+                let store = store.clone();
+                // One thread, so that two outcomes of a case do not race for its tags.
+                workers.serve(outbox::THEHIVE, 1, move |lease| {
+                    outbox::deliver(&store, lease, |news| news.send_to_thehive(&thehive.client))
+                });
+            }
+        }
+        if lanes.contains(&Lane::Upkeep) {
+            if let Some((thehive, settings)) = api.thehive.clone().zip(self.thehive) {
+                let pause = Duration::from_secs(settings.poll_seconds.get().into());
+                workers.repeat("thehive", move || thehive.poll().map(|()| pause));
+            }
+            if settings.retention_days > 0 {
+                let kept = SignedDuration::from_hours(24 * i64::from(settings.retention_days));
+                let pause = |more| if more { Duration::from_millis(50) } else { Duration::from_secs(3600) };
+                workers.repeat("retention", move || Ok(pause(store.forget_some(store.now() - kept)?)));
+            }
+        }
+        workers
+    }
+}
+
+fn run_gate(gate: &Gate, store: &Store, counters: &Counters, report: Report) -> Result<Duration, Error> {
+    let Some(step) = gate.step(store)? else { return Ok(Duration::from_millis(100)) };
+    counters.parked.fetch_add(step.parked, Relaxed);
+    counters.duplicates.fetch_add(step.duplicates, Relaxed);
+    counters.gate_faults.fetch_add(step.faults.len(), Relaxed);
+    if let Some(first) = step.faults.first() {
+        report(&format!("gate: sent {} alerts straight to triage: {first}", step.faults.len()));
+    }
+    // A short pause gathers a trickle of alerts into one commit, which leaves the disk to intake.
+    Ok(if step.is_behind { Duration::ZERO } else { Duration::from_millis(20) })
+}
+
+/// Ready once the process is asked to end, by Ctrl-C or SIGTERM.
+pub async fn termination() {
+    #[cfg(unix)]
+    if let Ok(mut term) = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()) {
+        return tokio::select! { _ = term.recv() => (), Ok(()) = tokio::signal::ctrl_c() => () };
+    }
+    if tokio::signal::ctrl_c().await.is_err() {
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,58 @@
+use std::num::NonZeroU16;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use squelch_connect::SecretSource;
+use squelch_records::LabelledBy;
+use squelch_store::Store;
+
+use crate::Error;
+use crate::intake::Format;
+
+/// The `[server]` table of the settings.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerSettings {
+    /// Where a PostgreSQL URL is kept. Without it the store is SQLite, in the data folder.
+    pub database: Option<SecretSource>,
+    /// How many cases this process triages at once.
+    pub workers: NonZeroU16,
+    /// How long a dead worker's job waits for another.
+    pub lease_seconds: NonZeroU16,
+    /// How long cases, and alerts that are no evidence, are kept. 0 keeps everything.
+    pub retention_days: u16,
+    /// Accounts whose closures are never a person's.
+    pub automation_accounts: Vec<String>,
+    /// The team's own payloads, which are tried before the built-in ones.
+    pub formats: IndexMap<String, Format>,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            database: None,
+            workers: const { NonZeroU16::new(4).unwrap() },
+            lease_seconds: const { NonZeroU16::new(30).unwrap() },
+            retention_days: 90,
+            automation_accounts: Vec::new(),
+            formats: IndexMap::new(),
+        }
+    }
+}
+
+impl ServerSettings {
+    /// The configured database, else the one in `data`, which is created if need be.
+    pub fn open_store(&self, data: &Path) -> Result<Store, Error> {
+        Ok(match &self.database {
+            Some(url) => Store::connect(secrecy::ExposeSecret::expose_secret(&url.read()?))?,
+            None => Store::open(data)?,
+        })
+    }
+
+    /// What kind of closer an account is.
+    pub(crate) fn closer(&self, account: &str) -> LabelledBy {
+        let is_automation = self.automation_accounts.iter().any(|known| known.eq_ignore_ascii_case(account.trim()));
+        if is_automation { LabelledBy::Automation } else { LabelledBy::Person }
+    }
+}
