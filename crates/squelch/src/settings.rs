@@ -1,10 +1,12 @@
 //! `squelch.toml`. Every key is optional, and an unknown one is refused.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::Deserialize;
+use squelch_agent::{Agent, AgentSettings, ModelSettings, ToolSettings, Toolbox};
 use squelch_events::{AlertFormat, Mapping};
 
 #[derive(Default, Deserialize)]
@@ -12,6 +14,9 @@ use squelch_events::{AlertFormat, Mapping};
 pub struct Settings {
     pub logs: Mapping,
     pub alerts: AlertFormat,
+    model: Option<ModelSettings>,
+    agent: AgentSettings,
+    tools: ToolSettings,
     placeholders: IndexMap<String, Vec<String>>,
 }
 
@@ -22,6 +27,13 @@ impl Settings {
         };
         let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
         toml::from_str(&encoding_rs::UTF_8.decode(&bytes).0).with_context(|| path.display().to_string())
+    }
+
+    /// None if no model is configured.
+    pub fn investigator(&self, rules: Arc<squelch_rules::RuleSet>) -> Result<Option<squelch_triage::Investigator>> {
+        let Some(model) = self.model.clone() else { return Ok(None) };
+        let (agent, toolbox) = (Agent::new(model, &self.agent)?, Toolbox::new(self.tools.clone(), rules, &self.logs)?);
+        Ok(Some(squelch_triage::Investigator::new(agent, toolbox)))
     }
 
     pub fn rule_context(&self) -> squelch_rules::Context {

@@ -8,7 +8,7 @@ use rmcp::model::CallToolRequestParams;
 use rmcp::service::RunningService;
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{Peer, RoleClient, ServiceExt};
+use rmcp::{Peer, RoleClient, ServiceError, ServiceExt};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -85,8 +85,8 @@ impl McpServer {
     }
 
     fn call(&self, tool: String, arguments: Map<String, Value>) -> ToolResult {
-        let request = CallToolRequestParams::new(tool).with_arguments(arguments);
-        let result = self.ask(|peer| async move { peer.call_tool(request).await })?;
+        let request = &CallToolRequestParams::new(tool).with_arguments(arguments);
+        let result = self.ask(|peer| async move { peer.call_tool(request.clone()).await })?;
         let texts = result.content.iter().map(|block| block.as_text().map_or("[not text]", |block| &block.text));
         let text = result.structured_content.map_or_else(|| Vec::from_iter(texts).join("\n"), |data| data.to_string());
         let text = self.redact(text);
@@ -100,17 +100,27 @@ impl McpServer {
         }
     }
 
-    fn ask<T, F>(&self, request: impl FnOnce(Peer<RoleClient>) -> F) -> Result<T, String>
+    /// Tries again on a new connection if the old one is broken, which is safe because the tools only read.
+    fn ask<T, F>(&self, request: impl Fn(Peer<RoleClient>) -> F) -> Result<T, String>
     where
-        F: Future<Output = Result<T, rmcp::ServiceError>>,
+        F: Future<Output = Result<T, ServiceError>>,
     {
-        let answer = wait_for(async { request(self.peer().await?).await.map_err(|error| error.to_string()) });
+        let answer = wait_for(async {
+            match request(self.peer().await?).await {
+                Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
+                    self.session.lock().await.take();
+                    request(self.peer().await?).await
+                }
+                answer => answer,
+            }
+            .map_err(|error| error.to_string())
+        });
         answer.map_err(|error| self.redact(error))
     }
 
     async fn peer(&self) -> Result<Peer<RoleClient>, String> {
         let mut session = self.session.lock().await;
-        if let Some((service, _)) = session.as_ref().filter(|(service, _)| !service.is_transport_closed()) {
+        if let Some((service, _)) = session.as_ref() {
             return Ok(service.peer().clone());
         }
         let (service, child) = match &self.settings.url {

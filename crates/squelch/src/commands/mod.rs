@@ -1,6 +1,7 @@
 mod explain;
 mod inputs;
 mod scan;
+mod triage;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -11,6 +12,7 @@ use crate::settings::Settings;
 pub enum Command {
     Scan(scan::Scan),
     Explain(explain::Explain),
+    Triage(triage::Triage),
 }
 
 pub enum Outcome {
@@ -30,6 +32,7 @@ impl Command {
         match self {
             Command::Scan(command) => command.run(settings),
             Command::Explain(command) => command.run(settings),
+            Command::Triage(command) => command.run(settings),
         }
     }
 }

@@ -1,0 +1,61 @@
+use std::ops::ControlFlow;
+use std::thread;
+use std::time::Duration;
+
+use serde_json::json;
+use squelch_agent::Stop;
+use squelch_agent::scripted::{ScriptedModel, Step};
+use squelch_store::{Cap, DATABASE_FILE, Store};
+
+use crate::bench::{Bench, echo};
+
+#[test]
+fn a_call_that_could_pass_the_run_cap_is_not_made() {
+    let model = ScriptedModel::reacting(|_| Some(echo("a")));
+    let mut bench = Bench::new("anthropic", &model.url);
+    // Each call reserves $0.10 and costs $0.05.
+    bench.model["prices"] = json!({"claude-opus-5-6": {"input": 0, "output": 1000}});
+    (bench.model["max_tokens"], bench.agent["run_cap"]) = (json!(100), json!(0.22));
+    assert_eq!(bench.ending(), Err(Stop::Cap(Cap::Run)));
+    assert_eq!((model.requests().len(), bench.store.spent_today().unwrap()), (3, 150_000));
+}
+
+#[test]
+fn a_call_in_flight_counts_against_another_workers_daily_cap() {
+    let model = ScriptedModel::start([Step::Stall]);
+    let data = tempfile::tempdir().unwrap();
+    let [first, second] = [(); 2].map(|()| {
+        let mut bench = Bench::new("anthropic", &model.url);
+        bench.store = Store::open(data.path()).unwrap();
+        bench.run = bench.store.begin_lone_run("test").unwrap();
+        bench.agent["daily_cap"] = json!(0.5);
+        bench
+    });
+    thread::spawn(move || first.ending());
+    while model.requests().is_empty() {
+        thread::sleep(Duration::from_millis(5));
+    }
+    assert_eq!(second.ending(), Err(Stop::Cap(Cap::Day)));
+}
+
+#[test]
+fn nothing_starts_if_spend_cannot_be_read() {
+    let model = ScriptedModel::start([]);
+    let mut bench = Bench::new("anthropic", &model.url);
+    bench.store = Store::open(bench.folder.0.path()).unwrap();
+    bench.run = bench.store.begin_lone_run("test").unwrap();
+    let database = rusqlite::Connection::open(bench.folder.0.path().join(DATABASE_FILE)).unwrap();
+    database.execute("DROP TABLE spend", []).unwrap();
+    let report = bench.agent().unwrap().run(&bench.store, &bench.run, &bench.lane, |_| ControlFlow::Continue(()));
+    assert!(report.unwrap_err().to_string().contains("spend"));
+    assert!(model.requests().is_empty());
+}
+
+#[test]
+fn a_prompt_too_long_for_the_context_is_not_sent() {
+    let model = ScriptedModel::start([echo(&"x".repeat(4000))]);
+    let mut bench = Bench::new("openai", &model.url);
+    (bench.model["max_tokens"], bench.model["context_tokens"]) = (json!(1000), json!(4096));
+    assert_eq!(bench.ending(), Err(Stop::Context));
+    assert_eq!(model.requests().len(), 1);
+}
