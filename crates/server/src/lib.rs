@@ -25,7 +25,8 @@ use squelch_connect::thehive::TheHiveSettings;
 use squelch_connect::webhook::Webhook;
 use squelch_events::AlertFormat;
 use squelch_records::digest;
-use squelch_store::Store;
+use squelch_store::{Store, TRIAGE};
+use squelch_triage::Investigator;
 use squelch_triage::gate::Gate;
 
 use api::{Api, Counters};
@@ -81,6 +82,8 @@ pub struct Server {
     pub lanes: Vec<Lane>,
     /// The duplicate gate.
     pub gate: Gate,
+    /// The model and its tools. Without one, cases wait in the queue.
+    pub investigator: Option<Investigator>,
     /// Where outcomes are posted.
     pub webhook: Option<Webhook>,
     /// Where outcomes are written and closures are read.
@@ -121,11 +124,17 @@ impl Server {
     }
 
     fn start_workers(self, api: &Api) -> Workers {
-        let Server { store, settings, lanes, gate, webhook, report, .. } = self;
+        let Server { store, settings, lanes, gate, investigator, webhook, report, .. } = self;
         let mut workers = Workers::new(store.clone(), Duration::from_secs(settings.lease_seconds.get().into()), report);
         if lanes.contains(&Lane::Gate) {
             let (store, counters) = (store.clone(), api.counters.clone());
             workers.repeat("gate", move || run_gate(&gate, &store, &counters, report));
+        }
+        if let Some(investigator) = investigator.filter(|_| lanes.contains(&Lane::Triage)) {
+            let (store, stop) = (store.clone(), workers.stop());
+            workers.serve(TRIAGE, settings.workers.get(), move |lease| {
+                Ok(investigator.triage_case(&store, lease, || stop.wait(Duration::ZERO)).map(drop)?)
+            });
         }
         if lanes.contains(&Lane::Outbox) {
             if let Some(webhook) = webhook {
@@ -169,12 +178,21 @@ fn run_gate(gate: &Gate, store: &Store, counters: &Counters, report: Report) -> 
     Ok(if step.is_behind { Duration::ZERO } else { Duration::from_millis(20) })
 }
 
-/// Ready once the process is asked to end, by Ctrl-C or SIGTERM.
-pub async fn termination() {
-    #[cfg(unix)]
-    if let Ok(mut term) = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()) {
-        return tokio::select! { _ = term.recv() => (), Ok(()) = tokio::signal::ctrl_c() => () };
+/// Ready once the process is asked to end, by Ctrl-C or SIGTERM. It listens from this call on, which must be made on
+/// the server's runtime.
+#[cfg(unix)]
+pub fn termination() -> impl Future<Output = ()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let signals = signal(SignalKind::terminate()).and_then(|term| Ok((term, signal(SignalKind::interrupt())?)));
+    async {
+        let Ok((mut term, mut interrupt)) = signals else { return std::future::pending().await };
+        tokio::select! { _ = term.recv() => (), _ = interrupt.recv() => () }
     }
+}
+
+/// Ready once the process is asked to end, by Ctrl-C.
+#[cfg(not(unix))]
+pub async fn termination() {
     if tokio::signal::ctrl_c().await.is_err() {
         std::future::pending().await
     }

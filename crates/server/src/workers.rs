@@ -48,6 +48,11 @@ impl Workers {
         Workers { crew, threads: Vec::new(), stop_renewing }
     }
 
+    /// Is set when shutdown begins.
+    pub fn stop(&self) -> Stop {
+        self.crew.stop.clone()
+    }
+
     /// Runs `chore` until shutdown. It returns how long to pause before the next round.
     pub fn repeat(&mut self, name: &'static str, chore: impl Fn() -> Result<Duration, Error> + Send + 'static) {
         let crew = self.crew.clone();

@@ -7,13 +7,21 @@ use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use squelch_agent::{Agent, AgentSettings, ModelSettings, ToolSettings, Toolbox};
+use squelch_connect::thehive::TheHiveSettings;
+use squelch_connect::webhook::WebhookSettings;
 use squelch_events::{AlertFormat, Mapping};
+use squelch_server::ServerSettings;
+use squelch_triage::gate::GateSettings;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub logs: Mapping,
     pub alerts: AlertFormat,
+    pub server: ServerSettings,
+    pub gate: GateSettings,
+    pub webhook: Option<WebhookSettings>,
+    pub thehive: Option<TheHiveSettings>,
     model: Option<ModelSettings>,
     agent: AgentSettings,
     tools: ToolSettings,

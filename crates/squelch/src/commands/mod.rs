@@ -1,6 +1,11 @@
+mod data;
 mod explain;
+mod export;
+mod import;
 mod inputs;
 mod scan;
+mod serve;
+mod token;
 mod triage;
 
 use anyhow::Result;
@@ -12,6 +17,10 @@ use crate::settings::Settings;
 pub enum Command {
     Scan(scan::Scan),
     Explain(explain::Explain),
+    Serve(serve::Serve),
+    Import(import::Import),
+    Export(export::Export),
+    Token(token::Token),
     Triage(triage::Triage),
 }
 
@@ -32,6 +41,10 @@ impl Command {
         match self {
             Command::Scan(command) => command.run(settings),
             Command::Explain(command) => command.run(settings),
+            Command::Serve(command) => command.run(settings),
+            Command::Import(command) => command.run(settings),
+            Command::Export(command) => command.run(settings),
+            Command::Token(command) => command.run(settings),
             Command::Triage(command) => command.run(settings),
         }
     }

@@ -34,6 +34,10 @@ impl Fingerprints {
         let mut by_name = HashMap::<_, (LogSource, Vec<String>)>::new();
         for rule in rules {
             let Some(condition) = rule.condition() else { continue };
+            // A keyword search reads every value, times and ids too, so the stand-ins serve it better.
+            if condition.clauses().any(|(clause, _)| clause.field.is_none()) {
+                continue;
+            }
             let fields: BTreeSet<_> = condition.fields().collect();
             // Rules that share a title share their fields.
             for name in BTreeSet::from_iter([rule.key(), &rule.title]) {

@@ -1,0 +1,6 @@
+mod access;
+mod formats;
+mod intake;
+mod outbox;
+mod running;
+mod thehive;

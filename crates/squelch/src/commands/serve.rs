@@ -1,0 +1,106 @@
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use squelch_connect::SecretSource;
+use squelch_connect::webhook::Webhook;
+use squelch_rules::RuleSet;
+use squelch_server::{Lane, Server, termination};
+use squelch_triage::gate::Gate;
+
+use super::Outcome;
+use super::data::Data;
+use super::inputs::load_rules;
+use crate::console;
+use crate::settings::Settings;
+
+/// Receive alerts, group them into cases, triage those and send the verdicts back
+///
+/// Senders need a token: the one in SQUELCH_INGEST_TOKEN, or one from `squelch token create`.
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    data: Data,
+
+    /// The address and port to listen on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+
+    /// Rule files or folders, which tell the gate and the model what each rule reads
+    #[arg(long, short, value_name = "PATH")]
+    rules: Vec<PathBuf>,
+
+    /// The work that this process does besides serving the API [default: all]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    lanes: Option<Vec<LaneName>>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LaneName {
+    /// Put new alerts in cases
+    Gate,
+    /// Investigate cases
+    Triage,
+    /// Deliver verdicts
+    Outbox,
+    /// Poll TheHive and apply retention
+    Upkeep,
+    /// Only the API
+    None,
+}
+
+impl Serve {
+    pub fn run(self, settings: Settings) -> Result<Outcome> {
+        let all = [
+            (LaneName::Gate, Lane::Gate),
+            (LaneName::Triage, Lane::Triage),
+            (LaneName::Outbox, Lane::Outbox),
+            (LaneName::Upkeep, Lane::Upkeep),
+        ];
+        let is_wanted = |name: &LaneName| self.lanes.as_ref().is_none_or(|named| named.contains(name));
+        let lanes: Vec<_> = all.into_iter().filter(|(name, _)| is_wanted(name)).map(|(_, lane)| lane).collect();
+        let rules =
+            Arc::new(if self.rules.is_empty() { RuleSet::default() } else { load_rules(&self.rules, &settings)? });
+        let triages = lanes.contains(&Lane::Triage);
+        let investigator = if triages { settings.investigator(rules.clone())? } else { None };
+        let lacks_model = triages && investigator.is_none();
+        ensure!(
+            !lacks_model || self.lanes.is_none(),
+            "the triage lane needs a model; add a [model] table to squelch.toml"
+        );
+
+        let listener = TcpListener::bind(self.listen).with_context(|| format!("cannot listen on {}", self.listen))?;
+        let server = Server {
+            store: self.data.open_or_create(&settings)?,
+            gate: Gate::new(settings.gate, &settings.logs, &rules.rules),
+            webhook: settings.webhook.as_ref().map(Webhook::new).transpose()?,
+            ingest_token: SecretSource::Env("SQUELCH_INGEST_TOKEN".into()).read().ok(),
+            report: |line| console::warning(line),
+            settings: settings.server,
+            labels: settings.alerts,
+            thehive: settings.thehive,
+            investigator,
+            lanes,
+        };
+        drop(rules);
+        if server.ingest_token.is_none() && server.store.tokens()?.iter().all(|token| token.revoked.is_some()) {
+            console::warning("no token exists yet; set SQUELCH_INGEST_TOKEN, or run `squelch token create`");
+        }
+        if !self.listen.ip().is_loopback() {
+            console::warning("the API is plain HTTP; put a proxy with TLS in front of it");
+        }
+        if lacks_model {
+            console::say("no model is configured, so alerts are stored and grouped but not triaged");
+        }
+        let address = listener.local_addr()?;
+        server.run(listener, async {
+            let ended = termination();
+            console::say(format!("listening on http://{address}"));
+            ended.await;
+            console::say("stopping");
+        })?;
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,76 @@
+use squelch_records::{Label, LabelledBy};
+use squelch_store::{AlertFilter, Scope, Store, Target};
+
+use crate::fixture::*;
+
+on_both_databases!(
+    retention_keeps_evidence_and_what_is_recent,
+    a_token_works_until_it_is_revoked,
+    a_database_from_a_newer_release_is_refused,
+    a_mark_is_replaced,
+);
+
+fn retention_keeps_evidence_and_what_is_recent(store: &Fixture) {
+    let old = store.park(plain("old"), None);
+    for (id, label, by) in [
+        ("by person", Label::Benign, LabelledBy::Person),
+        ("by agent", Label::Benign, LabelledBy::Agent),
+        ("attack", Label::TruePositive, LabelledBy::Automation),
+    ] {
+        store.park(plain(id), Some(old));
+        store.label(&Target::Alert(id.into()), &closure(label, by)).unwrap();
+    }
+    let run = store.begin_run(&store.take().unwrap()).unwrap();
+    store.append(&run, &"entry").unwrap();
+    store.finish(&run, &verdict("v")).unwrap();
+    store.add(plain("not yet gated"));
+    store.pass(DAY);
+    let recent = store.park(plain("recent"), None);
+    while store.forget_some(store.now()).unwrap() {}
+
+    let kept = store.each_alert(AlertFilter::All).map(|one| one.unwrap().alert.id.unwrap());
+    assert_eq!(Vec::from_iter(kept), ["by person", "attack", "not yet gated", "recent"]);
+    assert_eq!(Vec::from_iter(store.cases(i64::MAX, 10).unwrap().iter().map(|case| case.id)), [recent]);
+    assert!(store.transcript::<String>(run.id).unwrap().is_empty() && store.outcomes(old).unwrap().is_empty());
+}
+
+fn a_token_works_until_it_is_revoked(store: &Fixture) {
+    let secret = store.create_token("soar", &[Scope::Ingest, Scope::Label]).unwrap();
+    assert!(store.create_token("soar", &[Scope::Read]).is_err());
+    assert_eq!(store.token(&secret).unwrap().unwrap().scopes, [Scope::Ingest, Scope::Label]);
+    assert!(store.token(&secret[1..]).unwrap().is_none());
+    store.another().unwrap().revoke_token("soar").unwrap();
+    assert!(store.token(&secret).unwrap().is_none());
+    assert_ne!(store.create_token("soar", &[Scope::Read]).unwrap(), secret);
+}
+
+fn a_database_from_a_newer_release_is_refused(store: &Fixture) {
+    store.tamper("INSERT INTO migrations VALUES (1000)");
+    assert!(store.another().err().unwrap().to_string().contains("newer release"));
+}
+
+fn a_mark_is_replaced(store: &Fixture) {
+    assert_eq!(store.mark("m").unwrap(), None);
+    ["1", "2"].iter().for_each(|value| store.set_mark("m", value).unwrap());
+    assert_eq!(store.mark("m").unwrap().as_deref(), Some("2"));
+}
+
+#[test]
+#[ignore = "needs scripts/test-services"]
+fn postgres_connections_come_back_after_the_server_drops_them() {
+    let store = Fixture::postgres();
+    store.add(plain("a"));
+    assert_eq!(store.backlog().unwrap(), 1);
+    store.tamper(
+        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+         WHERE application_name = current_schema() AND pid <> pg_backend_pid()",
+    );
+    store.add(plain("b"));
+    assert_eq!(store.backlog().unwrap(), 2);
+}
+
+#[test]
+fn a_faulty_database_url_is_not_quoted() {
+    let error = Store::connect("postgres://user:hunter2@localhost:port/db").err().unwrap().to_string();
+    assert!(error.contains("not valid") && !error.contains("hunter2"), "{error}");
+}
