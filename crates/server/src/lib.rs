@@ -92,6 +92,8 @@ pub struct Server {
     pub ingest_token: Option<SecretString>,
     /// Where trouble is told.
     pub report: Report,
+    /// Where each finished triage is told, with what it used.
+    pub log: fn(&str),
 }
 
 impl Server {
@@ -124,7 +126,7 @@ impl Server {
     }
 
     fn start_workers(self, api: &Api) -> Workers {
-        let Server { store, settings, lanes, gate, investigator, webhook, report, .. } = self;
+        let Server { store, settings, lanes, gate, investigator, webhook, report, log, .. } = self;
         let mut workers = Workers::new(store.clone(), Duration::from_secs(settings.lease_seconds.get().into()), report);
         if lanes.contains(&Lane::Gate) {
             let (store, counters) = (store.clone(), api.counters.clone());
@@ -133,7 +135,10 @@ impl Server {
         if let Some(investigator) = investigator.filter(|_| lanes.contains(&Lane::Triage)) {
             let (store, stop) = (store.clone(), workers.stop());
             workers.serve(TRIAGE, settings.workers.get(), move |lease| {
-                Ok(investigator.triage_case(&store, lease, || stop.wait(Duration::ZERO)).map(drop)?)
+                if let Some(triaged) = investigator.triage_case(&store, lease, || stop.wait(Duration::ZERO))? {
+                    log(&format!("case {}: {triaged}", lease.subject));
+                }
+                Ok(())
             });
         }
         if lanes.contains(&Lane::Outbox) {

@@ -1,10 +1,12 @@
 //! Runs of the agent loop, with their transcripts.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use squelch_records::Count;
 
 use crate::db::{Transaction, column};
 use crate::{Error, Lease, Microdollars, Result, Store, TRIAGE, cases};
@@ -42,6 +44,22 @@ pub struct Statistics {
     pub milliseconds: u64,
     /// Calls, by tool.
     pub tools: BTreeMap<String, u32>,
+}
+
+impl fmt::Display for Statistics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}, {} in and {} out, ${:.4} (${:.4} without caching), {:.1} s",
+            Count(self.turns as usize, "turn"),
+            Count((self.input_tokens + self.cache_read_tokens + self.cache_write_tokens) as usize, "token"),
+            Count(self.output_tokens as usize, ""),
+            self.cost as f64 / 1e6,
+            self.cost_without_caching as f64 / 1e6,
+            self.milliseconds as f64 / 1e3,
+        )?;
+        self.tools.iter().try_for_each(|(tool, calls)| write!(f, ", {tool} ({calls})"))
+    }
 }
 
 /// A run as it is stored.

@@ -106,16 +106,17 @@ impl McpServer {
         F: Future<Output = Result<T, ServiceError>>,
     {
         let answer = wait_for(async {
-            match request(self.peer().await?).await {
+            Ok::<_, String>(match request(self.peer().await?).await {
                 Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
                     self.session.lock().await.take();
                     request(self.peer().await?).await
                 }
                 answer => answer,
-            }
-            .map_err(|error| error.to_string())
+            })
         });
-        answer.map_err(|error| self.redact(error))
+        // A server that hangs is started afresh for the next call.
+        let answer = answer.inspect_err(|_| drop(self.session.try_lock().map(|mut session| session.take())));
+        answer.and_then(|answer| answer.map_err(|error| error.to_string())).map_err(|error| self.redact(error))
     }
 
     async fn peer(&self) -> Result<Peer<RoleClient>, String> {
@@ -127,7 +128,12 @@ impl McpServer {
             Some(url) => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 config.auth_header = self.key.as_ref().map(|key| key.expose_secret().to_owned());
-                (().serve(StreamableHttpClientTransport::from_config(config)).await, None)
+                let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+                // A proxy from the environment would carry plain http off this host.
+                let client = if url.starts_with("https:") { client } else { client.no_proxy() };
+                let client = client.build().map_err(|error| error.to_string())?;
+                let config = config.max_json_response_size(MAX_REPLY_BYTES).max_sse_event_size(MAX_REPLY_BYTES);
+                (().serve(StreamableHttpClientTransport::with_client(client, config)).await, None)
             }
             None => {
                 let mut child = self.spawn().map_err(|error| format!("cannot start it: {error}"))?;

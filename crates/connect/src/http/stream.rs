@@ -44,13 +44,14 @@ impl Client {
         let mut lines = reader.lines();
         Ok(std::iter::from_fn(move || {
             let mut data = Vec::new();
-            loop {
-                match lines.next()? {
-                    Ok(line) if line.is_empty() && !data.is_empty() => return Some(Ok(data.join("\n"))),
+            for line in lines.by_ref() {
+                match line {
+                    Ok(line) if line.is_empty() && !data.is_empty() => break,
                     Ok(line) => data.extend(line.strip_prefix("data:").map(|rest| rest.trim_start().to_owned())),
                     Err(error) => return Some(Err(Error::NoReply { call: call.clone(), cause: root_cause(&error) })),
                 }
             }
+            (!data.is_empty()).then(|| Ok(data.join("\n")))
         }))
     }
 }

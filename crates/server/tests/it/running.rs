@@ -61,6 +61,7 @@ impl Running {
             thehive: None,
             ingest_token: Some(INGEST.into()),
             report: |line| eprintln!("{line}"),
+            log: |line| eprintln!("{line}"),
         };
         adjust(&mut server);
         let (store, listener) = (server.store.clone(), TcpListener::bind("127.0.0.1:0").unwrap());

@@ -78,6 +78,7 @@ impl Serve {
             webhook: settings.webhook.as_ref().map(Webhook::new).transpose()?,
             ingest_token: SecretSource::Env("SQUELCH_INGEST_TOKEN".into()).read().ok(),
             report: |line| console::warning(line),
+            log: |line| console::say(line),
             settings: settings.server,
             labels: settings.alerts,
             thehive: settings.thehive,

@@ -6,14 +6,14 @@ use clap::Args;
 use serde_json::json;
 use squelch_agent::Entry;
 use squelch_events::Batch;
-use squelch_records::{Alert, Count, Disposition, Verdict, shorten};
+use squelch_records::{Alert, Disposition, Verdict, shorten};
 use squelch_rules::RuleSet;
-use squelch_store::{Outcome as Conclusion, Statistics, Store};
+use squelch_store::{Outcome as Conclusion, Store};
 use squelch_triage::Triaged;
 
 use super::Outcome;
 use super::inputs::load_rules;
-use crate::console::{self, BOLD, DIM, Format, GREEN, PLAIN, RED, YELLOW, paint, some_of};
+use crate::console::{self, BOLD, DIM, Format, GREEN, PLAIN, RED, YELLOW, paint};
 use crate::settings::Settings;
 
 /// Have a model investigate one alert
@@ -40,7 +40,10 @@ impl Triage {
         let rules = if self.rules.is_empty() { RuleSet::default() } else { load_rules(&self.rules, &settings)? };
         let investigator = settings.investigator(rules.into())?;
         let investigator = investigator.context("triage needs a model; add a [model] table to squelch.toml")?;
-        let store = self.data.as_deref().map_or_else(Store::in_memory, Store::open)?;
+        let store = match &self.data {
+            Some(folder) => super::data::open(folder, &settings)?,
+            None => Store::in_memory()?,
+        };
         let Triaged { run, outcome, statistics } = investigator.triage_alert(&store, &alert, show_step)?;
 
         let mut facts = json!(outcome);
@@ -59,7 +62,7 @@ impl Triage {
                     section(out, "Found so far", [findings.clone()])?;
                 }
             }
-            show_statistics(out, &statistics)
+            writeln!(out, "\n{}", paint(DIM, &statistics))
         })?;
         match outcome {
             Conclusion::Verdict(_) => Ok(Outcome::Done),
@@ -135,20 +138,4 @@ fn section(out: &mut dyn Write, heading: &str, texts: impl IntoIterator<Item = S
         writeln!(out, "\n{}", paint(BOLD, heading))?;
     }
     text.lines().try_for_each(|line| writeln!(out, "  {}", paint(PLAIN, line)))
-}
-
-fn show_statistics(out: &mut dyn Write, used: &Statistics) -> io::Result<()> {
-    let input = used.input_tokens + used.cache_read_tokens + used.cache_write_tokens;
-    let tools = some_of(used.tools.iter().map(|(tool, calls)| format!("{tool} ({calls})")), 8);
-    let line = format!(
-        "{}, {} in and {} out, ${:.4} (${:.4} without caching), {:.1} s{}{tools}",
-        Count(used.turns as usize, "turn"),
-        Count(input as usize, "token"),
-        Count(used.output_tokens as usize, ""),
-        used.cost as f64 / 1e6,
-        used.cost_without_caching as f64 / 1e6,
-        used.milliseconds as f64 / 1e3,
-        if tools.is_empty() { "" } else { "; " },
-    );
-    writeln!(out, "\n{}", paint(DIM, line))
 }

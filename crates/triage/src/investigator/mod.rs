@@ -3,6 +3,7 @@
 mod brief;
 mod check;
 
+use std::fmt;
 use std::ops::ControlFlow;
 
 use squelch_agent::{Agent, Ending, Entry, Report, Stop, Toolbox};
@@ -26,6 +27,15 @@ pub struct Triaged {
     pub outcome: Outcome,
     /// What the run used.
     pub statistics: Statistics,
+}
+
+impl fmt::Display for Triaged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.outcome {
+            Outcome::Verdict(verdict) => write!(f, "{}; {}", verdict.disposition, self.statistics),
+            Outcome::HandOver { reason, .. } => write!(f, "handed over, because {reason}; {}", self.statistics),
+        }
+    }
 }
 
 impl Investigator {
