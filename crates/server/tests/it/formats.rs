@@ -78,5 +78,5 @@ fn any_other_json_goes_through_a_mapping() {
     assert_eq!(server.send(json!({"id": "plain", "rule": "r"}))["ids"], json!(["plain"]));
     let error = |format| server.call("POST", &format!("{ALERTS}?format={format}"), INGEST, "{}").1["error"].to_string();
     assert!(error("scanner").contains("`finding.check` is missing"));
-    assert!(error("scaner").contains("not one of record, thehive, scanner, wazuh"));
+    assert!(error("scaner").contains("not one of record, thehive, scanner, elastic"));
 }

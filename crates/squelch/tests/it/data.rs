@@ -1,0 +1,48 @@
+//! `import` and `export`.
+
+use crate::service::Site;
+
+const ALERTS: &str = r#"{"id":"a","time":"2026-03-01T09:30:00Z","rule":"r","event":{"x":1},"label":"benign","labelled_by":"person","note":"n"}
+{"id":"b","time":"2026-03-01T09:31:00Z","rule":"r","label":"false_positive","labelled_by":"agent"}
+"#;
+
+fn site() -> Site {
+    let site = Site::new("");
+    site.write("alerts.ndjson", ALERTS);
+    assert_eq!(site.run("import alerts.ndjson --data d").1, "Imported 2 alerts; 0 already stored\n");
+    site
+}
+
+#[test]
+fn an_export_is_what_was_imported() {
+    let site = site();
+    assert_eq!(site.run("import alerts.ndjson --data d").1, "Imported 0 alerts; 2 already stored\n");
+    assert_eq!(site.run("export alerts --data d").1, ALERTS);
+    let list: Vec<serde_json::Value> =
+        serde_json::from_str(&site.run("export alerts --data d --format json").1).unwrap();
+    assert_eq!(list.len(), 2);
+}
+
+#[test]
+fn a_spreadsheet_does_not_make_the_agents_label_a_persons() {
+    let site = site();
+    site.write("sheet.csv", &site.run("export alerts --data d --format csv").1);
+    assert_eq!(site.run("import sheet.csv --data d").0, 0);
+    assert_eq!(site.run("export alerts --data d").1, ALERTS);
+}
+
+#[test]
+fn a_bad_record_costs_only_itself() {
+    let site = site();
+    site.write("more.csv", "id,rule,label\nb,r,TP\nc,,\nd,r,meh\n");
+    let (code, out, messages) = site.run("import more.csv --data d");
+    assert_eq!((code, &*out), (1, "Imported 1 alert; 1 already stored\n"));
+    assert!(messages.contains("names no rule") && messages.contains("`meh` is no known label"), "{messages}");
+    assert!(site.run("export alerts --data d").1.contains(r#""label":"true_positive","labelled_by":"person""#));
+}
+
+#[test]
+fn a_missing_store_is_not_an_empty_one() {
+    let (code, _, messages) = Site::new("").run("export alerts --data typo");
+    assert!(code == 2 && messages.contains("no store in typo"), "{messages}");
+}

@@ -1,0 +1,4 @@
+mod data;
+mod serve;
+mod service;
+mod triage;

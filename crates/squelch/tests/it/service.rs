@@ -1,0 +1,95 @@
+//! The binary in a folder of its own, and `squelch serve` as a child process.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use squelch_connect::http::{Backoff, Client, Credential, Error, Method, Options};
+
+const INGEST_TOKEN: &str = "ingest-secret";
+
+/// A folder with a `squelch.toml`, which the store goes in too.
+pub struct Site(pub tempfile::TempDir);
+
+impl Site {
+    pub fn new(settings: &str) -> Site {
+        let site = Site(tempfile::tempdir().unwrap());
+        site.write("squelch.toml", settings);
+        site
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.0.path().join(name), text).unwrap();
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_squelch"));
+        command.current_dir(&self.0).args(arguments.split_whitespace());
+        command.env_remove("SQUELCH_CONFIG").env("SQUELCH_INGEST_TOKEN", INGEST_TOKEN);
+        command
+    }
+
+    /// The exit code, the output and the messages.
+    pub fn run(&self, arguments: &str) -> (i32, String, String) {
+        let output = self.command(arguments).output().unwrap();
+        let [out, messages] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+        (output.status.code().unwrap(), out, messages)
+    }
+
+    /// Returns once the server listens.
+    pub fn serve(&self, arguments: &str) -> Service {
+        let mut command = self.command(&format!("serve --listen 127.0.0.1:0 {arguments}"));
+        let mut service = Service { child: command.stderr(Stdio::piped()).spawn().unwrap(), url: String::new() };
+        let messages = BufReader::new(service.child.stderr.take().unwrap());
+        let mut lines = messages.lines().map_while(Result::ok).inspect(|line| eprintln!("{line}"));
+        service.url = lines.find_map(|line| Some(line.strip_prefix("listening on ")?.to_owned())).expect("it starts");
+        std::thread::spawn(move || lines.for_each(drop));
+        service
+    }
+}
+
+/// Dropping it is `kill -9`.
+pub struct Service {
+    child: Child,
+    url: String,
+}
+
+impl Service {
+    /// A client that tries each call once.
+    pub fn client(&self, token: &str) -> Client {
+        let options = Options { backoff: Backoff { retries: 0, ..Backoff::default() }, ..Options::default() };
+        Client::new(&format!("{}/api/v1", self.url), Some(Credential::Bearer(token.trim().into())), options).unwrap()
+    }
+
+    /// Posts alerts with the token from the environment.
+    pub fn sender(&self) -> impl Fn(&Value) -> Result<Value, Error> + Sync + use<> {
+        let client = self.client(INGEST_TOKEN);
+        move |alerts| client.send(&Method::POST, &["alerts"], alerts)
+    }
+
+    /// Sends SIGTERM, and returns the exit code.
+    #[cfg(unix)]
+    pub fn terminate(mut self) -> Option<i32> {
+        assert!(Command::new("sh").arg("-c").arg(format!("kill {}", self.child.id())).status().unwrap().success());
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+pub fn eventually<T>(mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        match check() {
+            Some(value) => return value,
+            None => assert!(Instant::now() < deadline, "it never happened"),
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
