@@ -85,7 +85,7 @@ pub fn explain(
 ) -> io::Result<(Vec<Explanation>, Summary)> {
     let scanner = Scanner::new(set, mapping);
     let detections: Vec<(&Rule, Condition)> =
-        set.rules.iter().filter_map(|rule| Some((rule, rule.condition()?))).collect();
+        set.rules.iter().filter_map(|rule| Some((rule, rule.local_condition()?))).collect();
     let outlines: Vec<_> = detections.iter().map(|(_, condition)| Outline::new(condition)).collect();
     let new_observer = || {
         let mut bindings = HashMap::<usize, Vec<Option<Binding>>>::default();

@@ -77,7 +77,7 @@ pub struct Scanner<'r> {
 impl<'r> Scanner<'r> {
     pub fn new(set: &'r RuleSet, mapping: &Mapping) -> Self {
         let detections: Vec<_> =
-            set.rules.iter().enumerate().filter_map(|(index, rule)| Some((index, rule.condition()?))).collect();
+            set.rules.iter().enumerate().filter_map(|(index, rule)| Some((index, rule.local_condition()?))).collect();
         let correlations = Correlations::new(set);
         let schema = Schema::new(
             mapping,

@@ -26,7 +26,7 @@ pub(crate) enum Place {
 pub(crate) struct Clue {
     pub field: Field,
     /// The values that some source asks for, numbered from [`Clue::OTHER`] + 1.
-    pub values: HashMap<Box<[u8]>, u32>,
+    pub values: HashMap<String, u32>,
 }
 
 impl Clue {
@@ -108,7 +108,7 @@ impl Schema {
         let known = &mut entry.or_insert(Clue { field, values: HashMap::default() }).values;
         let numbers = values.into_iter().flat_map(Values::lowercase).map(|value| {
             let next = Clue::OTHER + 1 + known.len() as u32;
-            *known.entry(value.into_bytes().into()).or_insert(next)
+            *known.entry(value).or_insert(next)
         });
         (index, kind(numbers.collect()))
     }
@@ -141,6 +141,14 @@ impl Schema {
     pub fn source_for(&self, wanted: &LogSource, sources: &[SourceId]) -> Option<SourceId> {
         let accepted = sources.iter().copied().filter(|&source| wanted.accepts(self.logsource(source)));
         accepted.min_by_key(|&source| self.logsource(source).attributes().count())
+    }
+
+    /// For an unrecognised event that is known to fit `wanted`: the source whose other field names may help.
+    pub fn likely_source(&self, wanted: &LogSource) -> Option<SourceId> {
+        let has_names = |&source: &usize| {
+            !self.mapping.sources[source].fields.is_empty() && wanted.accepts(&self.logsources[source])
+        };
+        (0..self.mapping.sources.len()).filter(|_| wanted.category.is_some()).find(has_names).map(SourceId)
     }
 
     /// The sources of an event whose clues have these values.

@@ -31,6 +31,17 @@ pub struct Named {
 pub struct Opaque {
     pub text: String,
     pub span: Span,
+    pub role: Role,
+}
+
+/// What a leaf is there for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Detection,
+    /// It only selects the data, such as an index or a data model. Log files seldom carry such fields.
+    Source,
+    /// It compares with the time at which the rule runs.
+    Time,
 }
 
 /// Holds when any value of the field passes any of the tests.
@@ -42,6 +53,7 @@ pub struct Clause {
     /// The clause in a few words of the rule's own language, for people.
     pub label: String,
     pub span: Span,
+    pub role: Role,
 }
 
 #[derive(Clone, Debug)]
@@ -182,9 +194,37 @@ impl Condition {
         })
     }
 
+    /// The role that all its leaves share, or else [`Role::Detection`].
+    pub fn role(&self) -> Role {
+        let roles = self.children().iter().map(Condition::role);
+        match self {
+            Self::Clause(clause) => clause.role,
+            Self::Opaque(opaque) => opaque.role,
+            _ => roles.reduce(|a, b| if a == b { a } else { Role::Detection }).unwrap_or(Role::Detection),
+        }
+    }
+
+    /// A copy in which no leaf with this role stands in an event's way.
+    pub fn ignoring(&self, role: Role) -> Condition {
+        self.relaxed(role, true)
+    }
+
+    fn relaxed(&self, role: Role, passing: bool) -> Condition {
+        self.rewrite(&|node| match node {
+            Self::Not(inner) => Some(!inner.relaxed(role, !passing)),
+            Self::Clause(_) | Self::Opaque(_) if node.role() == role => Some(Condition::constant(passing)),
+            _ => None,
+        })
+    }
+
     /// Text that is equal for conditions which differ only in names, order, grouping, letter case and constants.
     pub fn canonical(&self) -> String {
         Normal::of(self, false).text()
+    }
+
+    /// Whether every event that satisfies this condition satisfies `other`, as far as their structure shows.
+    pub fn implies(&self, other: &Condition) -> bool {
+        Normal::of(self, false).implies(&Normal::of(other, false))
     }
 }
 
@@ -200,6 +240,7 @@ impl Clause {
 }
 
 /// A condition with its negations pushed down to single tests.
+#[derive(PartialEq)]
 enum Normal {
     Test(String),
     Group { all: bool, parts: Vec<Normal> },
@@ -233,6 +274,20 @@ impl Normal {
             }
         }
         if parts.len() == 1 { parts.remove(0) } else { Normal::Group { all, parts } }
+    }
+
+    fn implies(&self, other: &Normal) -> bool {
+        match (self, other) {
+            _ if self == other => true,
+            (_, Normal::Group { all: true, parts }) => parts.iter().all(|part| self.implies(part)),
+            (Normal::Group { all: false, parts }, _) => parts.iter().all(|part| part.implies(other)),
+            _ => {
+                let through_a_conjunct =
+                    matches!(self, Normal::Group { parts, .. } if parts.iter().any(|part| part.implies(other)));
+                through_a_conjunct
+                    || matches!(other, Normal::Group { parts, .. } if parts.iter().any(|part| self.implies(part)))
+            }
+        }
     }
 
     fn text(self) -> String {

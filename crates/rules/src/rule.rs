@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use squelch_records::{LogSource, Severity};
 
-use crate::{Condition, Correlation, RuleFile, Span};
+use crate::{Condition, Correlation, Query, Role, RuleFile, Span, yaml};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -15,6 +15,9 @@ pub struct Rule {
     pub tags: Vec<String>,
     /// What the rule's authors wrote for its readers: its description, notes and known false positives.
     pub notes: Vec<String>,
+    pub language: Language,
+    /// Sigma has none.
+    pub query: Option<Query>,
     pub logsource: LogSource,
     pub body: Body,
     /// Separate filters that apply to the rule.
@@ -24,6 +27,16 @@ pub struct Rule {
     pub file: Arc<RuleFile>,
     /// The rule's document in its file.
     pub span: Span,
+}
+
+/// What a rule is written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    Sigma,
+    /// Splunk's.
+    Spl,
+    /// CrowdStrike's.
+    Cql,
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +71,12 @@ impl Rule {
         ))
     }
 
+    /// The same for events at hand, where the parts of a query that only pick an index or a data model have no say.
+    pub fn local_condition(&self) -> Option<Condition> {
+        self.condition()
+            .map(|condition| if self.query.is_some() { condition.ignoring(Role::Source) } else { condition })
+    }
+
     pub fn correlation(&self) -> Option<&Correlation> {
         if let Body::Correlation(correlation) = &self.body { Some(correlation) } else { None }
     }
@@ -65,9 +84,25 @@ impl Rule {
     /// Text that is equal for two rules which fire on the same events, however they are written.
     pub fn logic(&self) -> String {
         match &self.body {
+            _ if let Some(query) = &self.query => {
+                format!("{:?} {}", query.flow.shape, query.flow.written(None).canonical())
+            }
             Body::Detection(condition) => format!("{:?} {}", self.logsource, condition.canonical()),
             Body::Correlation(correlation) => correlation.canonical(),
         }
+    }
+
+    /// The rule's document as it is written, comments included.
+    pub fn text(&self) -> &str {
+        let document =
+            yaml::documents(&self.file.text).into_iter().find(|document| document.contains(&self.span.start));
+        &self.file.text[document.unwrap_or_default()]
+    }
+
+    /// The files that an edit of the rule may touch: its own, its filters' and its filter macro's.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<RuleFile>> {
+        let filter_macro = self.query.iter().flat_map(|query| &query.flow.filter_macro).map(|(_, text)| &text.file);
+        [&self.file].into_iter().chain(self.filters.iter().map(|filter| &filter.file)).chain(filter_macro)
     }
 
     /// The file and line where the rule starts.

@@ -117,6 +117,11 @@ pub fn documents(text: &str) -> Vec<Span> {
     markers.chain([text.len()]).map(|end| std::mem::replace(&mut start, end)..end).filter(has_content).collect()
 }
 
+/// The document that holds the byte at `offset`, if it parses.
+pub fn document_at(text: &str, offset: usize) -> Option<Node<'_>> {
+    parse(text, &documents(text).into_iter().find(|document| document.contains(&offset))?).ok()?
+}
+
 /// Parses the document at `span` of `text`. An empty one is `None`.
 pub fn parse<'a>(text: &'a str, span: &Span) -> Result<Option<Node<'a>>, Fault> {
     let mut options = granit_parser::Options::default();
@@ -252,10 +257,13 @@ fn pair_up(items: Vec<Node<'_>>) -> Result<Vec<(Node<'_>, Node<'_>)>, Fault> {
     Ok(entries)
 }
 
+/// Whether YAML can hold `c` only as an escape.
+pub(crate) fn is_awkward(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
 /// `text` as a YAML scalar, in `preferred` quotes where they can hold it.
 pub fn quote(text: &str, preferred: Style) -> String {
-    let is_awkward =
-        |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     if preferred != Style::DoubleQuoted && !text.contains(is_awkward) {
         return format!("'{}'", text.replace('\'', "''"));
     }

@@ -10,8 +10,11 @@ use squelch_agent::{Agent, AgentSettings, ModelSettings, ToolSettings, Toolbox};
 use squelch_connect::thehive::TheHiveSettings;
 use squelch_connect::webhook::WebhookSettings;
 use squelch_events::{AlertFormat, Mapping};
+use squelch_forge::client::ForgeSettings;
+use squelch_forge::validator::ValidatorSettings;
 use squelch_server::ServerSettings;
 use squelch_triage::gate::GateSettings;
+use squelch_tune::{Knowledge, KnowledgeSettings, TuneSettings};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,6 +28,10 @@ pub struct Settings {
     model: Option<ModelSettings>,
     agent: AgentSettings,
     tools: ToolSettings,
+    pub tune: TuneSettings,
+    knowledge: KnowledgeSettings,
+    pub validator: Option<ValidatorSettings>,
+    pub forge: Option<ForgeSettings>,
     placeholders: IndexMap<String, Vec<String>>,
 }
 
@@ -42,6 +49,14 @@ impl Settings {
         let Some(model) = self.model.clone() else { return Ok(None) };
         let (agent, toolbox) = (Agent::new(model, &self.agent)?, Toolbox::new(self.tools.clone(), rules, &self.logs)?);
         Ok(Some(squelch_triage::Investigator::new(agent, toolbox)))
+    }
+
+    pub fn knowledge(&self) -> Result<Knowledge> {
+        Knowledge::new(&self.knowledge).context("a pattern under [knowledge] is not valid")
+    }
+
+    pub fn base_branch(&self) -> Option<&str> {
+        self.forge.as_ref()?.base_branch.as_deref()
     }
 
     pub fn rule_context(&self) -> squelch_rules::Context {

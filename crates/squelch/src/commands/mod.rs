@@ -1,12 +1,17 @@
 mod data;
+mod evidence;
 mod explain;
 mod export;
 mod import;
 mod inputs;
+mod noisy;
+mod repository;
 mod scan;
 mod serve;
+mod test;
 mod token;
 mod triage;
+mod tune;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -22,6 +27,9 @@ pub enum Command {
     Export(export::Export),
     Token(token::Token),
     Triage(triage::Triage),
+    Noisy(noisy::Noisy),
+    Tune(tune::Tune),
+    Test(test::Test),
 }
 
 pub enum Outcome {
@@ -46,6 +54,9 @@ impl Command {
             Command::Export(command) => command.run(settings),
             Command::Token(command) => command.run(settings),
             Command::Triage(command) => command.run(settings),
+            Command::Noisy(command) => command.run(settings),
+            Command::Tune(command) => command.run(settings),
+            Command::Test(command) => command.run(settings),
         }
     }
 }
