@@ -1,5 +1,8 @@
 //! The duplicate gate's view of the store: one transaction, in which each row is read once and written once.
 
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -7,6 +10,9 @@ use squelch_records::Severity;
 
 use crate::db::{Transaction, column};
 use crate::{AlertState, Case, Result, Store, TRIAGE, cases, queue};
+
+/// More than one, so that a late backlog or a skewed clock does not cut live alerts off from their case.
+const CASES_BY_ENTITY: usize = 4;
 
 /// That a case's triage has seen, or is about to see, an alert with some fingerprint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -26,7 +32,7 @@ pub struct Grouping<'a> {
     db: &'a mut Transaction,
     cases: HashMap<i64, Case>,
     changed_cases: HashSet<i64>,
-    latest_by_entity: HashMap<String, Option<(i64, Timestamp)>>,
+    latest_by_entity: HashMap<String, BTreeMap<i64, Timestamp>>,
     seen: HashMap<(String, i64), Timestamp>,
     coverage: HashMap<(i64, String), Coverage>,
     due: HashMap<i64, Timestamp>,
@@ -64,19 +70,26 @@ impl Grouping<'_> {
         self.db.value("SELECT id FROM cases WHERE sender_case = ?1", params![name])
     }
 
-    /// The newest case that has this entity and that no sender named, with the entity's latest time in it.
-    pub fn latest_case_of(&mut self, entity: &str) -> Result<Option<(i64, Timestamp)>> {
+    /// The newest few cases that have this entity and that no sender named, with the entity's latest time in each.
+    pub fn latest_cases_of(&mut self, entity: &str) -> Result<Vec<(i64, Timestamp)>> {
+        Ok(self.cases_of(entity)?.iter().rev().take(CASES_BY_ENTITY).map(|(&case, &time)| (case, time)).collect())
+    }
+
+    fn cases_of(&mut self, entity: &str) -> Result<&mut BTreeMap<i64, Timestamp>> {
         #[derive(Deserialize)]
         struct Seen(i64, #[serde(deserialize_with = "column::time")] Timestamp);
 
-        if let Some(known) = self.latest_by_entity.get(entity) {
-            return Ok(*known);
-        }
-        let sql = "SELECT case_id, seen FROM case_entities JOIN cases ON id = case_id
-                   WHERE entity = ?1 AND sender_case IS NULL ORDER BY case_id DESC LIMIT 1";
-        let latest = self.db.row(sql, params![entity])?.map(|Seen(case, time)| (case, time));
-        self.latest_by_entity.insert(entity.to_owned(), latest);
-        Ok(latest)
+        Ok(match self.latest_by_entity.entry(entity.to_owned()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let sql = format!(
+                    "SELECT case_id, seen FROM case_entities JOIN cases ON id = case_id
+                     WHERE entity = ?1 AND sender_case IS NULL ORDER BY case_id DESC LIMIT {CASES_BY_ENTITY}"
+                );
+                let rows = self.db.rows(&sql, params![entity])?;
+                unknown.insert(rows.into_iter().map(|Seen(case, time)| (case, time)).collect())
+            }
+        })
     }
 
     /// Stores a case and returns the id that it was given.
@@ -111,8 +124,7 @@ impl Grouping<'_> {
     /// Notes that an alert of the case had this entity at this time.
     pub fn note_entity(&mut self, id: i64, entity: &str, time: Timestamp) -> Result<()> {
         if self.case(id)?.sender_case.is_none() {
-            let latest = self.latest_case_of(entity)?.max(Some((id, time)));
-            self.latest_by_entity.insert(entity.to_owned(), latest);
+            self.cases_of(entity)?.entry(id).and_modify(|seen| *seen = time.max(*seen)).or_insert(time);
         }
         let seen = self.seen.entry((entity.to_owned(), id)).or_insert(time);
         *seen = time.max(*seen);

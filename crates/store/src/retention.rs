@@ -11,7 +11,7 @@ const NO_EVIDENCE: &str = "(label IS NULL OR (labelled_by <> 'person' AND label 
 
 impl Store {
     /// Removes some of the cases that last changed before `cutoff`, with their runs, jobs and alerts, and some of the
-    /// older alerts that have no case. Returns false once there is nothing left to remove.
+    /// older alerts and runs that have no case. Returns false once there is nothing left to remove.
     pub fn forget_some(&self, cutoff: Timestamp) -> Result<bool> {
         let cutoff = cutoff.as_millisecond();
         // The search may be long, so it runs outside the writer's turn.
@@ -25,6 +25,7 @@ impl Store {
         })?;
         self.write(|db| {
             cases.iter().try_for_each(|&case| forget_case(db, case, cutoff))?;
+            forget_runs(db, "subject = '' AND started < ?1", params![cutoff])?;
             for number in &alerts {
                 if db.execute(&format!("DELETE FROM alerts WHERE number = ?1 AND {NO_EVIDENCE}"), params![number])? > 0
                 {
@@ -41,14 +42,9 @@ fn forget_case(db: &mut Transaction, case: i64, cutoff: i64) -> Result<()> {
     if db.execute("DELETE FROM cases WHERE id = ?1 AND updated < ?2", params![case, cutoff])? == 0 {
         return Ok(());
     }
-    for sql in [
-        "DELETE FROM transcripts WHERE run IN (SELECT id FROM runs WHERE lane = ?1 AND subject = ?2)",
-        "DELETE FROM spend WHERE run IN (SELECT id FROM runs WHERE lane = ?1 AND subject = ?2)",
-        "DELETE FROM runs WHERE lane = ?1 AND subject = ?2",
-        "DELETE FROM jobs WHERE lane = ?1 AND subject = ?2",
-    ] {
-        db.execute(sql, params![TRIAGE, case.to_string()])?;
-    }
+    let job = params![TRIAGE, case.to_string()];
+    forget_runs(db, "lane = ?1 AND subject = ?2", job)?;
+    db.execute("DELETE FROM jobs WHERE lane = ?1 AND subject = ?2", job)?;
     for sql in [
         "UPDATE alerts SET case_id = NULL, run = NULL, state = 'history' WHERE case_id = ?1",
         "DELETE FROM outcomes WHERE case_id = ?1",
@@ -58,4 +54,11 @@ fn forget_case(db: &mut Transaction, case: i64, cutoff: i64) -> Result<()> {
         db.execute(sql, params![case])?;
     }
     Ok(())
+}
+
+fn forget_runs(db: &mut Transaction, condition: &str, parameters: &[serde_json::Value]) -> Result<()> {
+    for table in ["transcripts", "spend"] {
+        db.execute(&format!("DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE {condition})"), parameters)?;
+    }
+    db.execute(&format!("DELETE FROM runs WHERE {condition}"), parameters).map(drop)
 }

@@ -1,25 +1,34 @@
 //! Where the commands that judge rules get their labelled alerts.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use squelch_records::{Count, Label, LogSource};
 use squelch_rules::{Condition, RuleSet};
+use squelch_store::AlertFilter;
 use squelch_tune::{Evidence, Gatherer, Intake, Knowledge};
 
 use crate::console::{self, some_of};
 use crate::settings::Settings;
 
+/// How far back a store's benign closures count.
+const STORE_WINDOW: Duration = Duration::from_secs(30 * 86_400);
+
 #[derive(Args)]
 #[command(next_help_heading = "Evidence")]
 pub struct Sources {
     /// Closed alerts as NDJSON, JSON or CSV; used whole, whatever their dates
-    #[arg(long, short, value_name = "FILE", num_args = 1.., required_unless_present = "benign_logs")]
+    #[arg(long, short, value_name = "FILE", num_args = 1.., required_unless_present_any = ["benign_logs", "data"], group = "closures")]
     alerts: Vec<PathBuf>,
 
+    /// A service's data folder: 30 days of people's benign closures, and every known true positive
+    #[arg(long, value_name = "DIR", group = "closures")]
+    data: Option<PathBuf>,
+
     /// Logs in which to find the events of closures that came without one
-    #[arg(long, value_name = "PATH", num_args = 1.., requires = "alerts")]
+    #[arg(long, value_name = "PATH", num_args = 1.., requires = "closures")]
     logs: Vec<PathBuf>,
 
     /// Logs with no attack in them: every alert on them counts as benign
@@ -52,6 +61,14 @@ impl Sources {
         mapping.assumed.clone_from(&self.logsource);
         let mut gatherer = Gatherer::new(set, also, knowledge, &mapping);
         gatherer.read_alerts(&self.alerts, &settings.alerts)?;
+        if let Some(folder) = &self.data {
+            let store = super::data::open(folder, settings)?;
+            let mut failure = Ok(());
+            let stored = store.each_alert(AlertFilter::Evidence(store.now() - STORE_WINDOW));
+            let alerts = stored.map_while(|stored| stored.map_err(|error| failure = Err(error)).ok());
+            gatherer.add_alerts(alerts.map(|stored| stored.alert)).map_err(anyhow::Error::msg)?;
+            failure?;
+        }
         if !self.logs.is_empty() {
             gatherer.join_logs(&self.logs)?;
         }
@@ -77,6 +94,7 @@ impl Sources {
             .iter()
             .flat_map(|(flag, paths)| paths.iter().flat_map(move |path| [flag.to_string(), path.display().to_string()]))
             .collect();
+        arguments.extend(self.data.iter().flat_map(|folder| ["--data".into(), folder.display().to_string()]));
         if let Some(source) = &self.logsource {
             arguments.extend([
                 "--logsource".into(),

@@ -1,4 +1,6 @@
-//! `import` and `export`.
+//! `import`, `export`, and the store as evidence.
+
+use serde_json::{Value, json};
 
 use crate::service::Site;
 
@@ -18,8 +20,7 @@ fn an_export_is_what_was_imported() {
     let site = site();
     assert_eq!(site.run("import alerts.ndjson --data d").1, "Imported 0 alerts; 2 already stored\n");
     assert_eq!(site.run("export alerts --data d").1, ALERTS);
-    let list: Vec<serde_json::Value> =
-        serde_json::from_str(&site.run("export alerts --data d --format json").1).unwrap();
+    let list: Vec<Value> = serde_json::from_str(&site.run("export alerts --data d --format json").1).unwrap();
     assert_eq!(list.len(), 2);
 }
 
@@ -45,4 +46,24 @@ fn a_bad_record_costs_only_itself() {
 fn a_missing_store_is_not_an_empty_one() {
     let (code, _, messages) = Site::new("").run("export alerts --data typo");
     assert!(code == 2 && messages.contains("no store in typo"), "{messages}");
+}
+
+#[test]
+fn tuning_reads_recent_closures_by_people_and_every_attack_from_the_store() {
+    let site = Site::new("");
+    std::fs::create_dir(site.0.path().join("rules")).unwrap();
+    site.write("rules/r.yml", "title: R\nlogsource: {product: windows}\ndetection: {a: {Image: x}, condition: a}");
+    let old = Some("2020-01-01T00:00:00Z");
+    let alerts =
+        [("benign", "person", None), ("benign", "agent", None), ("benign", "person", old), ("TP", "person", old)];
+    let alerts = alerts.iter().enumerate().map(|(id, (label, by, time))| {
+        json!({"id": id, "rule": "R", "time": time, "event": {"Image": "x"}, "label": label, "labelled_by": by})
+    });
+    site.write("alerts.json", &Value::from_iter(alerts).to_string());
+    site.run("import alerts.json --data d");
+    for command in ["noisy", "tune"] {
+        let (_, out, messages) = site.run(&format!("{command} --rules rules --data d --format json"));
+        let facts: Value = serde_json::from_str(&out).expect(&messages);
+        assert_eq!(facts["input"]["alerts"], 2, "{out}");
+    }
 }

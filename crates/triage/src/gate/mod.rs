@@ -181,12 +181,13 @@ impl Gate {
             arrival.time.duration_since(time).abs() <= SignedDuration::from_mins(minutes)
         };
         for link in &arrival.links {
-            if let Some((id, seen)) = cases.latest_case_of(link)?
-                && within(seen, self.settings.window_minutes.into())
-                && let Case { closed: None, first_time, .. } = cases.case(id)?
-                && within(*first_time, i64::from(self.settings.case_hours) * 60)
-            {
-                return Ok(Some(id));
+            for (id, seen) in cases.latest_cases_of(link)? {
+                if within(seen, self.settings.window_minutes.into())
+                    && let Case { closed: None, first_time, .. } = cases.case(id)?
+                    && within(*first_time, i64::from(self.settings.case_hours) * 60)
+                {
+                    return Ok(Some(id));
+                }
             }
         }
         Ok(None)

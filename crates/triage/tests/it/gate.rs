@@ -138,6 +138,12 @@ fn alerts_join_by_the_senders_case_else_by_a_telling_entity() {
 }
 
 #[test]
+fn a_backlog_among_live_alerts_keeps_to_its_own_case() {
+    let (desk, late) = (Desk::new(), json!({"time": "2026-01-01T00:00:00Z"}));
+    assert_eq!([json!({}), late.clone(), json!({}), late].map(|alert| desk.send(alert).0), [1, 2, 1, 2]);
+}
+
+#[test]
 fn a_case_ends_after_a_quiet_hour_or_a_busy_day() {
     let desk = Desk::new();
     let after = |minutes| {
