@@ -80,11 +80,14 @@ impl News {
             if self.case.outcome == Some(self.stored.id) { thehive.tag(kind, id, &add, &remove) } else { Ok(()) }
         };
         // An alert that was deleted there must not keep the others from their comment.
-        let mut results = targets.into_iter().map(write).filter_map(Result::err);
-        let mut missing = None;
-        let fatal = results
-            .find_map(|error| if error.status() == Some(404) { missing.replace(error).and(None) } else { Some(error) });
-        fatal.or(missing).map_or(Ok(()), |error| Err(error.into()))
+        let mut result = Ok(());
+        for target in targets {
+            match write(target) {
+                Err(error) if error.status() == Some(404) => result = Err(error.into()),
+                other => other?,
+            }
+        }
+        result
     }
 
     fn comment(&self) -> String {

@@ -25,6 +25,7 @@ const CHUNKED_BYTES: usize = 1 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct Options {
     /// The payload's format, if it is not to be recognised by its fields.
     format: Option<String>,

@@ -14,6 +14,7 @@ use super::{Api, Caller, Given, Problem};
 const PAGE: usize = 100;
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct AlertPage {
     /// Only the alerts of this case.
@@ -23,6 +24,7 @@ pub struct AlertPage {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct NewestFirst {
     /// The last id of the page before.

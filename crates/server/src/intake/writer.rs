@@ -7,7 +7,7 @@ use squelch_store::{Accepted, Error, NewAlert, Result, Store};
 use tokio::sync::oneshot;
 
 /// A commit takes no further request once it has this many alerts, so that other writers get their turn.
-const COMMIT_ALERTS: usize = 1_000;
+const COMMIT_ALERTS: usize = 5_000;
 
 type Request = (Vec<NewAlert>, oneshot::Sender<Result<Vec<Accepted>>>);
 

@@ -27,6 +27,8 @@ fn every_route_but_health_needs_the_scope_that_it_documents() {
             for (scope, token) in &tokens {
                 assert_eq!(status(token) == 403, ![needed, Admin].contains(scope), "{method} {path} with {scope}");
             }
+            let parameters = operation["parameters"].as_array().into_iter().flatten();
+            assert_eq!(parameters.filter(|one| one["in"] == "path").count(), path.matches('{').count(), "{path}");
             checked += 1;
         }
     }

@@ -44,10 +44,12 @@ trait Connection: Send {
     fn dialect(&self, migration: &str) -> String;
 }
 
+/// Is told whether the connection is the one that writes.
+type Connect = dyn Fn(bool) -> Result<Box<dyn Connection>> + Send + Sync;
 type Slot = Option<Box<dyn Connection>>;
 
 pub struct Database {
-    connect: Box<dyn Fn() -> Result<Box<dyn Connection>> + Send + Sync>,
+    connect: Box<Connect>,
     /// Fair, so that a busy intake and a busy gate cannot starve each other or a lease's renewal.
     writer: FairMutex<Slot>,
     /// Empty for a database in memory, which only its one connection can see.
@@ -56,19 +58,20 @@ pub struct Database {
 
 impl Database {
     pub fn sqlite(file: Option<PathBuf>) -> Result<Database> {
-        Self::new(if file.is_some() { READERS } else { 0 }, move || sqlite::connect(file.as_deref()))
+        Self::new(if file.is_some() { READERS } else { 0 }, move |writes| sqlite::connect(file.as_deref(), writes))
     }
 
     pub fn postgres(url: &str) -> Result<Database> {
-        Self::new(READERS, postgres::connector(url)?)
+        let connect = postgres::connector(url)?;
+        Self::new(READERS, move |_| connect())
     }
 
     fn new<C: Connection + 'static>(
         readers: usize,
-        connect: impl Fn() -> Result<C> + Send + Sync + 'static,
+        connect: impl Fn(bool) -> Result<C> + Send + Sync + 'static,
     ) -> Result<Database> {
         let database = Database {
-            connect: Box::new(move || Ok(Box::new(connect()?))),
+            connect: Box::new(move |writes| Ok(Box::new(connect(writes)?))),
             writer: FairMutex::new(None),
             readers: (0..readers).map(|_| Mutex::new(None)).collect(),
         };
@@ -107,7 +110,7 @@ impl Database {
         let connection = match slot.take().map(begin) {
             Some(Ok(connection)) => connection,
             // The server may have restarted since the connection was last used.
-            _ => begin((self.connect)()?)?,
+            _ => begin((self.connect)(writes)?)?,
         };
         let mut transaction = Transaction { connection, now: clock().as_millisecond() };
         let result = work(&mut transaction).and_then(|value| transaction.connection.script("COMMIT").map(|()| value));

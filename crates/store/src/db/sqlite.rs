@@ -8,15 +8,19 @@ use serde_json::Value;
 use super::Connection;
 use crate::Result;
 
-pub(super) fn connect(file: Option<&Path>) -> Result<rusqlite::Connection> {
+pub(super) fn connect(file: Option<&Path>, writes: bool) -> Result<rusqlite::Connection> {
     let connection = file.map_or_else(rusqlite::Connection::open_in_memory, rusqlite::Connection::open)?;
     connection.busy_timeout(Duration::from_secs(30))?;
     connection.set_prepared_statement_cache_capacity(128);
     // With a write-ahead log, FULL is the level that syncs every commit. macOS syncs only with `fullfsync`.
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
-         PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864",
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+         PRAGMA wal_autocheckpoint = 16000; PRAGMA journal_size_limit = 134217728",
     )?;
+    // Every commit empties the readers' caches, so only the writer gains from a large one.
+    if writes {
+        connection.execute_batch("PRAGMA cache_size = -24000")?;
+    }
     Ok(connection)
 }
 

@@ -17,7 +17,7 @@ use fingerprint::{Fingerprinter, Fingerprints};
 
 /// Alerts are read a few at a time, since each may be large, and placed many at a time, since each commit is synced.
 const PAGE: usize = 50;
-const BATCH: usize = 1_000;
+const BATCH: usize = 2_500;
 
 /// The `[gate]` table of the settings.
 #[derive(Clone, Debug, Deserialize)]
