@@ -19,7 +19,9 @@ use crate::thehive::{self, Notice};
 
 const MAX_BODY_BYTES: usize = 16 << 20;
 /// The bytes of all the bodies in memory. Further requests wait in the network's buffers.
-pub const BODY_BUDGET: usize = MAX_BODY_BYTES + (4 << 20);
+pub const BODY_BUDGET: usize = 10 << 20;
+/// The most that one body is counted as, so that a large one keeps out other large ones but not small ones.
+const LARGE_BYTES: usize = 6 << 20;
 /// What a body of unknown length is counted as.
 const CHUNKED_BYTES: usize = 1 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
@@ -58,7 +60,7 @@ pub async fn post_alerts(
 ) -> Result<(StatusCode, Json<Receipt>), Problem> {
     caller.require(Scope::Ingest)?;
     let format = options.0.0.format;
-    let length = body.size_hint().exact().map_or(CHUNKED_BYTES, |length| MAX_BODY_BYTES.min(length as usize));
+    let length = body.size_hint().exact().map_or(CHUNKED_BYTES, |length| LARGE_BYTES.min(length as usize));
     let _room = api.body_budget.acquire_many(length as u32).await;
     let body = read_body(body, MAX_BODY_BYTES).await?;
 
