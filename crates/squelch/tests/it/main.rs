@@ -1,4 +1,13 @@
+mod corpus;
 mod data;
+mod explain;
+mod folder;
+mod gitea;
+mod miner;
+mod review;
+mod scan;
 mod serve;
 mod service;
+mod support;
 mod triage;
+mod tune;
