@@ -51,7 +51,6 @@ fn a_missing_store_is_not_an_empty_one() {
 #[test]
 fn tuning_reads_recent_closures_by_people_and_every_attack_from_the_store() {
     let site = Site::new("");
-    std::fs::create_dir(site.0.path().join("rules")).unwrap();
     site.write("rules/r.yml", "title: R\nlogsource: {product: windows}\ndetection: {a: {Image: x}, condition: a}");
     let old = Some("2020-01-01T00:00:00Z");
     let alerts =

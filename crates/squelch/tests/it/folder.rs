@@ -42,11 +42,16 @@ impl Folder {
         self.write(&format!("{path}.yml"), format!("{head}{logsource}detection:\n  s: {selection}\n  condition: s\n"));
     }
 
-    /// Runs Squelch with the words of `arguments`, and with nothing from the environment.
-    pub fn run(&self, arguments: &str) -> Run {
+    /// Squelch with the words of `arguments`, and with nothing from the environment.
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_squelch"));
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
-        let output = command.args(arguments.split(' ')).current_dir(&self.0).output().unwrap();
+        command.args(arguments.split(' ')).current_dir(&self.0);
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Run {
+        let output = self.command(arguments).output().unwrap();
         let [out, messages] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Run { code: output.status.code().unwrap(), out, messages }
     }

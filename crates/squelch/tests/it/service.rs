@@ -1,4 +1,4 @@
-//! The binary in a folder of its own, and `squelch serve` as a child process.
+//! `squelch serve` as a child process.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -7,39 +7,34 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use squelch_connect::http::{Backoff, Client, Credential, Error, Method, Options};
 
+use crate::folder::{Folder, Run};
+
 const INGEST_TOKEN: &str = "ingest-secret";
 
 /// A folder with a `squelch.toml`, which the store goes in too.
-pub struct Site(pub tempfile::TempDir);
+pub struct Site(pub Folder);
 
 impl Site {
     pub fn new(settings: &str) -> Site {
-        let site = Site(tempfile::tempdir().unwrap());
+        let site = Site(Folder::new());
         site.write("squelch.toml", settings);
         site
     }
 
     pub fn write(&self, name: &str, text: &str) {
-        std::fs::write(self.0.path().join(name), text).unwrap();
-    }
-
-    fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_squelch"));
-        command.current_dir(&self.0).args(arguments.split_whitespace());
-        command.env_remove("SQUELCH_CONFIG").env("SQUELCH_INGEST_TOKEN", INGEST_TOKEN);
-        command
+        self.0.write(name, text);
     }
 
     /// The exit code, the output and the messages.
     pub fn run(&self, arguments: &str) -> (i32, String, String) {
-        let output = self.command(arguments).output().unwrap();
-        let [out, messages] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-        (output.status.code().unwrap(), out, messages)
+        let Run { code, out, messages } = self.0.run(arguments);
+        (code, out, messages)
     }
 
     /// Returns once the server listens.
     pub fn serve(&self, arguments: &str) -> Service {
-        let mut command = self.command(&format!("serve --listen 127.0.0.1:0 {arguments}"));
+        let mut command = self.0.command(format!("serve --listen 127.0.0.1:0 {arguments}").trim_end());
+        command.env("SQUELCH_INGEST_TOKEN", INGEST_TOKEN);
         let mut service = Service { child: command.stderr(Stdio::piped()).spawn().unwrap(), url: String::new() };
         let messages = BufReader::new(service.child.stderr.take().unwrap());
         let mut lines = messages.lines().map_while(Result::ok).inspect(|line| eprintln!("{line}"));
