@@ -4,6 +4,7 @@
 
 pub mod http;
 mod secret;
+pub mod siem;
 pub mod thehive;
 pub mod webhook;
 

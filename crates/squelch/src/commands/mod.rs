@@ -1,13 +1,18 @@
+mod coverage;
 mod data;
+mod doctor;
 mod evidence;
 mod explain;
 mod export;
 mod import;
 mod inputs;
 mod noisy;
+mod render;
 mod repository;
 mod scan;
+mod schema;
 mod serve;
+mod source;
 mod test;
 mod token;
 mod triage;
@@ -30,6 +35,10 @@ pub enum Command {
     Noisy(noisy::Noisy),
     Tune(tune::Tune),
     Test(test::Test),
+    Coverage(coverage::CoverageCommand),
+    Schema(schema::Schema),
+    Render(render::Render),
+    Doctor(doctor::Doctor),
 }
 
 pub enum Outcome {
@@ -57,6 +66,10 @@ impl Command {
             Command::Noisy(command) => command.run(settings),
             Command::Tune(command) => command.run(settings),
             Command::Test(command) => command.run(settings),
+            Command::Coverage(command) => command.run(settings),
+            Command::Schema(command) => command.run(settings),
+            Command::Render(command) => command.run(settings),
+            Command::Doctor(command) => command.run(settings),
         }
     }
 }

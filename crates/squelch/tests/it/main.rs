@@ -1,4 +1,5 @@
 mod corpus;
+mod coverage;
 mod data;
 mod explain;
 mod folder;
@@ -6,8 +7,13 @@ mod gitea;
 mod miner;
 mod review;
 mod scan;
+mod schema;
 mod serve;
+#[allow(dead_code, reason = "the tests of the HTTP client use the rest")]
+#[path = "../../../connect/tests/it/server.rs"]
+mod server;
 mod service;
+mod siem;
 mod support;
 mod triage;
 mod tune;
