@@ -58,16 +58,19 @@ impl Block {
 
 /// An alert as a model may see it: without the label and note, which would give the answer away.
 pub fn unlabelled(alert: &Alert) -> Value {
-    // An event that is nested too deeply to parse is still shown, as text.
-    let event = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| Value::from(raw.get()));
     let Alert { id, time, rule, title, severity, entities, .. } = alert;
     let mut shown =
         json!({"id": id, "time": time, "rule": rule, "title": title, "severity": severity, "entities": entities});
     match alert.events.as_slice() {
-        [] => shown["event"] = alert.event.as_deref().map(event).into(),
-        events => shown["events"] = alert.event.iter().chain(events).map(|raw| event(raw)).collect(),
+        [] => shown["event"] = alert.event.as_deref().map(parsed).into(),
+        events => shown["events"] = alert.event.iter().chain(events).map(|raw| parsed(raw)).collect(),
     }
     shown
+}
+
+/// An event that is nested too deeply to parse is still shown, as text.
+pub(crate) fn parsed(event: &RawValue) -> Value {
+    serde_json::from_str(event.get()).unwrap_or_else(|_| event.get().into())
 }
 
 /// Shortens the longest texts and lists first, so that one huge field cannot push the others out.

@@ -50,7 +50,8 @@ impl Settings {
     /// None if no model is configured.
     pub fn investigator(&self, rules: Arc<squelch_rules::RuleSet>) -> Result<Option<squelch_triage::Investigator>> {
         let Some(model) = self.model.clone() else { return Ok(None) };
-        let (agent, toolbox) = (Agent::new(model, &self.agent)?, Toolbox::new(self.tools.clone(), rules, &self.logs)?);
+        let (agent, toolbox) =
+            (Agent::new(model, &self.agent)?, Toolbox::new(self.tools.clone(), rules, &self.logs, &self.siem)?);
         Ok(Some(squelch_triage::Investigator::new(agent, toolbox)))
     }
 

@@ -4,7 +4,9 @@ mod cases;
 mod files;
 mod lookup;
 mod mcp;
+mod notes;
 mod rule;
+mod search;
 mod toolbox;
 
 use std::sync::{Arc, mpsc};

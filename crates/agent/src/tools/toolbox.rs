@@ -6,14 +6,18 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::json;
+use squelch_connect::siem::{self, Kind, SiemSettings};
+use squelch_engine::source::{EventSource, Files, Incomplete};
 use squelch_events::{Mapping, Reader, Schema};
 use squelch_records::{Alert, LogSource};
-use squelch_rules::RuleSet;
+use squelch_rules::render::Pipelines;
+use squelch_rules::{Language, RuleSet};
 use squelch_store::Store;
 
 use super::lookup::Lookup;
 use super::mcp::{McpServer, McpSettings};
-use super::{Tool, cases, files, rule};
+use super::search::{self, Logs};
+use super::{Tool, cases, files, notes, rule};
 use crate::{Block, SetupError};
 
 /// The most rules that go into a first message.
@@ -23,6 +27,11 @@ const MAX_RULES: usize = 4;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ToolSettings {
+    /// The name of a `[siem.NAME]` table.
+    siem: Option<String>,
+    logs: Vec<PathBuf>,
+    /// The folder that `squelch schema` writes.
+    notes: Option<PathBuf>,
     users: Option<PathBuf>,
     devices: Option<PathBuf>,
     indicators: Vec<PathBuf>,
@@ -34,18 +43,39 @@ pub struct ToolSettings {
 pub struct Toolbox {
     rules: Arc<RuleSet>,
     schema: Schema,
+    notes: Option<PathBuf>,
     fixed: Vec<Tool>,
     servers: Vec<Arc<McpServer>>,
 }
 
 impl Toolbox {
-    /// Checks the settings and reads their secrets. Contacts nothing.
-    pub fn new(settings: ToolSettings, rules: Arc<RuleSet>, mapping: &Mapping) -> Result<Toolbox, SetupError> {
-        let ToolSettings { users, devices, indicators, lookups, mcp } = settings;
-        if let Some(path) = users.iter().chain(&devices).chain(&indicators).find(|path| !path.is_file()) {
-            return Err(SetupError::new("[tools]", format!("there is no file {}", path.display())));
+    /// Checks the settings and reads their secrets. Contacts nothing. `siems` are the `[siem.NAME]` tables.
+    pub fn new<'a>(
+        settings: ToolSettings,
+        rules: Arc<RuleSet>,
+        mapping: &Mapping,
+        siems: impl IntoIterator<Item = (&'a String, &'a SiemSettings)>,
+    ) -> Result<Toolbox, SetupError> {
+        let ToolSettings { siem, logs, notes, users, devices, indicators, lookups, mcp } = settings;
+        let mut paths = logs.iter().chain(&notes).chain(&users).chain(&devices).chain(&indicators);
+        if let Some(path) = paths.find(|path| !path.exists()) {
+            return Err(SetupError::new("[tools]", format!("there is no {}", path.display())));
         }
-        let mut fixed = Vec::from_iter((!rules.rules.is_empty()).then(|| rule::tool(rules.clone())));
+        let logs = match siem {
+            None => (!logs.is_empty()).then(|| log_files(logs, mapping.clone())),
+            Some(_) if !logs.is_empty() => return Err(SetupError::new("[tools]", "give `siem` or `logs`, not both")),
+            Some(name) => {
+                let found = siems.into_iter().find(|(own, _)| **own == name);
+                let (_, siem) =
+                    found.ok_or_else(|| SetupError::new("[tools]", format!("there is no [siem.{name}]")))?;
+                let logs = siem_logs(siem.clone(), mapping.clone());
+                (logs.connect)().map_err(|fault| SetupError::new(format!("[siem.{name}]"), fault))?;
+                Some(logs)
+            }
+        };
+        let mut fixed = Vec::from_iter(logs.map(|logs| search::tool(logs, rules.clone())));
+        fixed.extend((!rules.rules.is_empty()).then(|| rule::tool(rules.clone())));
+        fixed.extend(notes.clone().map(notes::tool));
         fixed.extend(users.map(files::users));
         fixed.extend(devices.map(files::devices));
         fixed.extend((!indicators.is_empty()).then(|| files::indicators(indicators)));
@@ -60,7 +90,7 @@ impl Toolbox {
                 .map_err(|fault| SetupError::new(format!("[tools.mcp.{name}]"), fault))
         };
         let servers = mcp.into_iter().map(connect).collect::<Result<_, _>>()?;
-        Ok(Toolbox { rules, schema: Schema::new(mapping, []), fixed, servers })
+        Ok(Toolbox { rules, schema: Schema::new(mapping, []), notes, fixed, servers })
     }
 
     /// The tools for one run, and a failed block for each MCP server whose tools are missing from them.
@@ -79,13 +109,18 @@ impl Toolbox {
         (tools, missing)
     }
 
-    /// The rules of `alerts` and the cases most like the first, which a model would otherwise spend a turn on.
+    /// What a model would otherwise spend a turn on: the rules of `alerts`, the notes on their log sources, and the
+    /// cases most like the first.
     pub fn background(&self, store: &Store, own_case: Option<i64>, alerts: &[Alert]) -> Vec<Block> {
         let (mut blocks, mut seen) = (Vec::new(), HashSet::new());
         if let Some(tool) = self.fixed.iter().find(|tool| tool.spec().name == rule::NAME) {
             let names = alerts.iter().map(|alert| &alert.rule).filter(|&name| seen.insert(name)).take(MAX_RULES);
             let read = |(position, name)| Block::numbered("rule", position, tool.call(json!({"rule": name})));
             blocks.extend(names.enumerate().map(read));
+        }
+        if let Some(folder) = &self.notes {
+            let sources = Vec::from_iter(alerts.iter().flat_map(|alert| self.log_sources(alert)));
+            blocks.push(Block::new("log_source_notes", notes::read(folder, &sources)));
         }
         blocks.extend(alerts.first().map(|alert| Block::new("past_cases", cases::similar(store, alert, own_case))));
         blocks
@@ -99,4 +134,21 @@ impl Toolbox {
         let of_event = recognised.into_iter().flatten().map(|&source| self.schema.logsource(source));
         of_rule.chain(of_event).filter(|source| !source.is_any()).cloned().collect()
     }
+}
+
+fn log_files(paths: Vec<PathBuf>, mapping: Mapping) -> Logs {
+    Logs { language: None, connect: Box::new(move || Ok(Box::new(Files::new(paths.clone(), mapping.clone(), false)))) }
+}
+
+fn siem_logs(settings: SiemSettings, mapping: Mapping) -> Logs {
+    let language = match settings.kind {
+        Kind::Splunk => Some(Language::Spl),
+        Kind::LogScale | Kind::NgSiem => Some(Language::Cql),
+        Kind::OpenSearch | Kind::Elasticsearch => None,
+    };
+    let connect = move || {
+        let pipelines = Pipelines::load(&settings.pipelines).map_err(Incomplete::Unavailable)?;
+        Ok(siem::connect(&settings, pipelines, &mapping, Default::default())? as Box<dyn EventSource>)
+    };
+    Logs { language, connect: Box::new(connect) }
 }

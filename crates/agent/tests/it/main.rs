@@ -5,4 +5,5 @@ mod mcp;
 mod privacy;
 mod providers;
 mod run;
+mod search;
 mod tools;

@@ -14,7 +14,7 @@ const RULE: &str =
 
 pub fn toolbox(settings: Value) -> Result<Toolbox, SetupError> {
     let rules = RuleSet::parse(&[RuleFile::new("rule.yml", RULE)], &Context::default());
-    Toolbox::new(serde_json::from_value(settings).unwrap(), Arc::new(rules), &Mapping::default())
+    Toolbox::new(serde_json::from_value(settings).unwrap(), Arc::new(rules), &Mapping::default(), [])
 }
 
 pub fn call(toolbox: &Toolbox, name: &str, arguments: Value) -> ToolResult {
@@ -105,6 +105,6 @@ fn faulty_tool_settings_are_refused_with_their_place() {
         settings["lookups"]["intel"][key] = json!(value);
         assert!(toolbox(settings).err().unwrap().to_string().starts_with("[tools.lookups.intel]"), "{value}");
     }
-    assert!(toolbox(json!({"users": "missing.csv"})).err().unwrap().to_string().contains("no file missing.csv"));
+    assert!(toolbox(json!({"users": "missing.csv"})).err().unwrap().to_string().contains("no missing.csv"));
     assert!(toolbox(json!({"mcp": {"edr": {"allow": []}}})).err().unwrap().to_string().starts_with("[tools.mcp.edr]"));
 }

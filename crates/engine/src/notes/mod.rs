@@ -6,6 +6,7 @@
 
 mod drift;
 mod page;
+mod reading;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -32,13 +32,13 @@ pub(crate) fn parse(root: &Node, search: &Node, file: &Arc<RuleFile>) -> Result<
 
 /// Remembers enough to tell a division from a regular expression.
 #[derive(Default)]
-struct Scanner {
+pub(crate) struct Scanner {
     in_expression: bool,
     after_operand: bool,
 }
 
 impl Scanner {
-    fn scan(&mut self, text: &str) -> Scanned {
+    pub fn scan(&mut self, text: &str) -> Scanned {
         const MARKS: [&str; 8] = ["<=>", ":=", "=~", "=>", "==", "!=", "<=", ">="];
         let line = || text.lines().next().unwrap_or_default();
         let (kind, length) = match text.as_bytes() {

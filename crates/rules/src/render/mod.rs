@@ -10,6 +10,7 @@ mod lucene;
 mod native;
 mod pipeline;
 mod spl;
+mod untrusted;
 
 use std::fmt;
 

@@ -29,7 +29,7 @@ impl Native {
         Some(Native::new(rule.language, &rule.query.as_ref()?.text))
     }
 
-    fn new(language: Language, text: &str) -> Native {
+    pub(super) fn new(language: Language, text: &str) -> Native {
         let is_whole = language == Language::Cql || text.trim_start().starts_with('|');
         let text = match text.trim() {
             text if is_whole || text.split_whitespace().next() == Some("search") => text.to_owned(),

@@ -31,7 +31,7 @@ impl Desk {
         let settings = json!({"provider": "openai", "name": "local", "url": format!("{}/v1", model.url)});
         let agent = Agent::new(serde_json::from_value(settings).unwrap(), &serde_json::from_value(agent).unwrap());
         let rules = Arc::new(RuleSet::parse(&[RuleFile::new("rule.yml", RULE)], &Context::default()));
-        let toolbox = Toolbox::new(Default::default(), rules, &Default::default()).unwrap();
+        let toolbox = Toolbox::new(Default::default(), rules, &Default::default(), []).unwrap();
         Desk { store: Store::in_memory().unwrap(), model, investigator: Investigator::new(agent.unwrap(), toolbox) }
     }
 
