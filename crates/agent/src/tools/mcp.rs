@@ -38,13 +38,16 @@ pub(super) struct McpSettings {
     allow: Vec<String>,
 }
 
+/// A connection, with the program that ends when it is dropped.
+type Session = (RunningService<RoleClient, ()>, Option<Child>);
+
 /// A server, connected when it is first needed and again after a failure.
 pub(super) struct McpServer {
     pub name: String,
     settings: McpSettings,
     env: Vec<(String, SecretString)>,
     key: Option<SecretString>,
-    session: Mutex<Option<(RunningService<RoleClient, ()>, Option<Child>)>>,
+    session: Mutex<Option<Session>>,
 }
 
 impl McpServer {
