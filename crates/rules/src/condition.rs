@@ -206,13 +206,18 @@ impl Condition {
 
     /// A copy in which no leaf with this role stands in an event's way.
     pub fn ignoring(&self, role: Role) -> Condition {
-        self.relaxed(role, true)
+        self.relaxing(&|leaf| leaf.role() == role)
     }
 
-    fn relaxed(&self, role: Role, passing: bool) -> Condition {
+    /// A copy in which no `chosen` leaf stands in an event's way.
+    pub fn relaxing(&self, chosen: &dyn Fn(&Condition) -> bool) -> Condition {
+        self.relaxed(chosen, true)
+    }
+
+    fn relaxed(&self, chosen: &dyn Fn(&Condition) -> bool, passing: bool) -> Condition {
         self.rewrite(&|node| match node {
-            Self::Not(inner) => Some(!inner.relaxed(role, !passing)),
-            Self::Clause(_) | Self::Opaque(_) if node.role() == role => Some(Condition::constant(passing)),
+            Self::Not(inner) => Some(!inner.relaxed(chosen, !passing)),
+            Self::Clause(_) | Self::Opaque(_) if chosen(node) => Some(Condition::constant(passing)),
             _ => None,
         })
     }

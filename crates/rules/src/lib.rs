@@ -11,6 +11,7 @@ mod load;
 mod pattern;
 mod query;
 mod regex;
+pub mod render;
 mod rule;
 pub mod sigma;
 mod spl;

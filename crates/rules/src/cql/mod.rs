@@ -6,7 +6,7 @@ mod write;
 
 use std::sync::Arc;
 
-pub(crate) use write::{negation, restated};
+pub(crate) use write::{between_slashes, field_name, negation, restated};
 
 use crate::query::tokens::{Scanned, delimited, listed};
 use crate::query::{self, Flow, Kind, Text};

@@ -8,10 +8,7 @@ use crate::{Part, Pattern, Position, Regex, Test};
 pub(crate) fn negation(terms: &[(&str, Vec<Test>)]) -> Result<String, String> {
     let (mut filters, mut branches) = (Vec::new(), Vec::new());
     for (field, tests) in terms {
-        let is_plain = field.starts_with(|c: char| c.is_ascii_alphabetic() || "_#@".contains(c))
-            && field.chars().all(|c| c.is_ascii_alphanumeric() || "_.#@".contains(c))
-            && !listed("and or not like case match true false", field);
-        let name = if is_plain { field.to_string() } else { quote(field) };
+        let name = field_name(field);
         let range = |test: &Test| if let Test::Cidr(range) = test { Some(quote(&range.to_string())) } else { None };
         if let Some(ranges) = tests.iter().map(range).collect::<Option<Vec<_>>>() {
             branches.push(format!("!cidr({name}, subnet=[{}])", ranges.join(", ")));
@@ -45,6 +42,17 @@ fn source(test: &Test) -> Result<String, &'static str> {
         },
         _ => String::new(),
     };
-    let pieces: Vec<_> = source.split(r"\\").map(|piece| piece.replace(r"\/", "/").replace('/', r"\/")).collect();
-    if source.is_empty() { Err("an empty value would match every event") } else { Ok(pieces.join(r"\\")) }
+    if source.is_empty() { Err("an empty value would match every event") } else { Ok(between_slashes(&source)) }
+}
+
+pub(crate) fn between_slashes(regex: &str) -> String {
+    let pieces: Vec<_> = regex.split(r"\\").map(|piece| piece.replace(r"\/", "/").replace('/', r"\/")).collect();
+    pieces.join(r"\\")
+}
+
+pub(crate) fn field_name(field: &str) -> String {
+    let is_plain = field.starts_with(|c: char| c.is_ascii_alphabetic() || "_#@".contains(c))
+        && field.chars().all(|c| c.is_ascii_alphanumeric() || "_.#@".contains(c))
+        && !listed("and or not like case match true false", field);
+    if is_plain { field.to_owned() } else { quote(field) }
 }

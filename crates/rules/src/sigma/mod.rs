@@ -15,6 +15,7 @@ use squelch_records::{LogSource, Severity};
 pub(crate) use edit::exclude;
 pub use edit::filter_file;
 pub(crate) use remove::{exclusions, remove};
+pub(crate) use selection::selection;
 
 use crate::diagnostic::suggest;
 use crate::yaml::Node;

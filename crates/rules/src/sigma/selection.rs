@@ -42,7 +42,7 @@ pub(super) fn detection(node: &Node, reserved: &[&str], text: &str, context: &Co
         .map(Condition::any)
 }
 
-fn selection(node: &Node, name: &Span, context: &Context) -> Result<Condition, Fault> {
+pub(crate) fn selection(node: &Node, name: &Span, context: &Context) -> Result<Condition, Fault> {
     let empty = || {
         Fault::new(
             "empty-selection",

@@ -8,7 +8,7 @@ mod search;
 use std::sync::Arc;
 
 pub(crate) use macros::Macros;
-pub(crate) use search::negation;
+pub(crate) use search::{field_term, negation, value_term};
 
 use crate::query::tokens::{Scanned, delimited, listed};
 use crate::query::{self, Flow, Kind, Text};
@@ -54,7 +54,7 @@ pub(crate) fn is_other_content(root: &Node, file: &RuleFile) -> bool {
         }
 }
 
-fn scan(text: &str) -> Scanned {
+pub(crate) fn scan(text: &str) -> Scanned {
     let through = |end: &str| Some(text[end.len()..].find(end)? + 2 * end.len());
     match text.as_bytes() {
         [b'`', b'`', b'`', ..] => Some((Kind::Comment, through("```")?)),

@@ -99,16 +99,8 @@ fn keyword(tokens: &[Token]) -> Option<Condition> {
 /// The term that leaves out events for which every field passes one of its tests, and keeps those that lack one.
 pub(crate) fn negation(terms: &[(&str, Vec<Test>)]) -> Result<String, String> {
     let term = |(field, tests): &(&str, Vec<Test>)| {
-        if field.contains('\'') || listed(TIME_MODIFIERS, field) {
-            return Err(format!("a search cannot test a field called `{field}`"));
-        }
-        let is_plain = field.chars().all(|c| c.is_ascii_alphanumeric() || "_.{}".contains(c));
-        let name = if is_plain && !listed("and or not in", field) {
-            field.to_string()
-        } else {
-            tokens::quote(literal(field)?)
-        };
-        Ok(match &tests.iter().map(value).collect::<Result<Vec<_>, _>>()?[..] {
+        let name = field_term(field)?;
+        Ok::<_, String>(match &tests.iter().map(value_term).collect::<Result<Vec<_>, _>>()?[..] {
             [only] => format!("{name}={only}"),
             values => format!("{name} IN ({})", values.join(", ")),
         })
@@ -116,7 +108,15 @@ pub(crate) fn negation(terms: &[(&str, Vec<Test>)]) -> Result<String, String> {
     Ok(format!("NOT ({})", terms.iter().map(term).collect::<Result<Vec<_>, _>>()?.join(" ")))
 }
 
-fn value(test: &Test) -> Result<String, String> {
+pub(crate) fn field_term(field: &str) -> Result<String, String> {
+    if field.contains('\'') || listed(TIME_MODIFIERS, field) {
+        return Err(format!("a search cannot test a field called `{field}`"));
+    }
+    let is_plain = field.chars().all(|c| c.is_ascii_alphanumeric() || "_.{}".contains(c));
+    Ok(if is_plain && !listed("and or not in", field) { field.to_owned() } else { tokens::quote(literal(field)?) })
+}
+
+pub(crate) fn value_term(test: &Test) -> Result<String, String> {
     let text = match test {
         Test::Cidr(range) => return Ok(tokens::quote(&range.to_string())),
         Test::Text(pattern) => {
