@@ -36,6 +36,9 @@ pub(crate) fn combine(all: bool, answers: impl Iterator<Item = Option<bool>>) ->
 }
 
 pub fn clause_holds(clause: &Clause, event: &dyn Fields) -> bool {
+    if let (Some(field), [Test::Exists]) = (&clause.field, &clause.tests[..]) {
+        return event.has(field);
+    }
     let passes = |text: &str| {
         let folded = LazyCell::new(|| fold(text));
         clause.tests.iter().any(|test| match test {

@@ -4,11 +4,14 @@
 //! rules at once, and correlates them. [`explain`] shows the answer clause by clause.
 
 mod correlate;
+pub mod coverage;
 mod evaluate;
 mod explain;
 mod fast;
 mod fields;
+pub mod notes;
 mod scan;
+pub mod source;
 
 pub use correlate::{CorrelationReport, MAX_CORRELATED_MATCHES};
 pub use evaluate::{clause_holds, evaluate, test_holds};

@@ -248,6 +248,11 @@ impl<'a> Event<'a> {
         json::for_each_scalar(self.record, visit);
     }
 
+    /// Gives `visit` every value in the record with its dotted path. The elements of a list share a path.
+    pub fn for_each_path(&self, visit: impl FnMut(&str, Value<'a>)) {
+        json::for_each_path(self.record, visit);
+    }
+
     /// The field's first value that is not null.
     pub fn text(&self, field: &Field) -> Option<Cow<'a, str>> {
         let mut first = None;

@@ -171,6 +171,30 @@ pub(crate) fn for_each_scalar<'a>(record: &'a [u8], visit: impl FnMut(Value<'a>)
     debug_assert!(walked.is_ok());
 }
 
+/// Gives `visit` every scalar of a record that [`walk`] accepts, with its dotted path.
+pub(crate) fn for_each_path<'a>(record: &'a [u8], visit: impl FnMut(&str, Value<'a>)) {
+    struct Leaves<'a, F>(&'a [u8], String, F);
+    impl<'a, F: FnMut(&str, Value<'a>)> Visitor for Leaves<'a, F> {
+        /// The length of the path.
+        type Place = usize;
+        fn enter(&mut self, parent: usize, key: &[u8], _: bool) -> usize {
+            self.1.truncate(parent);
+            if !matches!(key, b"#text" | b"#attributes") {
+                self.1.extend((parent > 0).then_some('.'));
+                self.1.push_str(&if key.contains(&b'\\') { decode_key(key).into() } else { lossy(key) });
+            }
+            self.1.len()
+        }
+        fn value(&mut self, length: usize, token: Range<usize>) {
+            if !matches!(self.0[token.start], b'{' | b'[') {
+                self.2(&self.1[..length], Value(self.0[token].into()));
+            }
+        }
+    }
+    let walked = walk(record, &mut Leaves(record, String::with_capacity(128), visit), 0);
+    debug_assert!(walked.is_ok());
+}
+
 /// `record` as strict JSON on one line, where its only faults are ones that an attacker can write into a value:
 /// bad bytes and lone surrogates become U+FFFD, and control characters are escaped. `NaN` becomes null.
 pub(crate) fn repair(record: &[u8]) -> String {

@@ -91,6 +91,17 @@ impl Values {
 }
 
 impl Mapping {
+    /// Where to look for the field that rules call `name`, in events of the source with this number.
+    pub(crate) fn aliases(&self, name: &str, source: Option<usize>) -> Vec<Alias> {
+        let of_source = source.and_then(|source| self.sources.get(source)?.fields.get(name));
+        let mut aliases: Vec<Alias> = of_source.into_iter().chain(self.fields.get(name)).flatten().cloned().collect();
+        // The name itself comes first, unless its aliases give it another turn.
+        if !aliases.iter().any(|alias| matches!(alias, Alias::Name(alias) if alias == name)) {
+            aliases.insert(0, Alias::Name(name.to_owned()));
+        }
+        aliases
+    }
+
     /// This mapping followed by the built-in one.
     pub(crate) fn with_built_in(mut self) -> Mapping {
         let built_in: Mapping =

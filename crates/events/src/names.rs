@@ -133,7 +133,7 @@ impl<'a> Paths<'a> {
         child
     }
 
-    fn answers_of(&self, mut path: &str) -> Box<[Answer]> {
+    pub fn answers_of(&self, mut path: &str) -> Box<[Answer]> {
         let mut answers = Vec::new();
         let mut rank = 1;
         loop {

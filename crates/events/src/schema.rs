@@ -115,11 +115,6 @@ impl Schema {
 
     /// Where events from `source` keep the field that rules call `name`.
     pub fn field(&self, name: &str, source: Option<SourceId>) -> Field {
-        let of_source = source.and_then(|source| self.mapping.sources.get(source.0)?.fields.get(name));
-        let aliases: Vec<&Alias> = of_source.into_iter().chain(self.mapping.fields.get(name)).flatten().collect();
-        // The name itself comes first, unless its aliases give it another turn.
-        let own = Alias::Name(name.to_owned());
-        let listed = aliases.iter().any(|alias| matches!(alias, Alias::Name(alias) if alias == name));
         let place = |alias: &Alias| {
             let names: Vec<Name> =
                 alias.names().iter().map(|name| self.vocabulary.find(name)).collect::<Option<_>>()?;
@@ -129,7 +124,7 @@ impl Schema {
                 Alias::Translate { values, .. } => Place::Translate(names[0], values.clone()),
             })
         };
-        Field((!listed).then_some(&own).into_iter().chain(aliases).filter_map(place).collect())
+        Field(self.mapping.aliases(name, source.map(|source| source.0)).iter().filter_map(place).collect())
     }
 
     pub fn logsource(&self, source: SourceId) -> &LogSource {

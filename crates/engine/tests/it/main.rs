@@ -2,3 +2,4 @@ mod correlations;
 mod reference;
 mod scanning;
 mod sigma;
+mod source;
