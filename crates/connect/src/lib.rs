@@ -4,6 +4,7 @@
 
 pub mod http;
 mod secret;
+pub mod siem;
 
 pub use secrecy::SecretString;
 pub use secret::{SecretError, SecretSource};

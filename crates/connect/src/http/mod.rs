@@ -6,7 +6,13 @@
 mod error;
 mod retry;
 
-use std::{fs, io::Read, path::PathBuf, thread, time::Duration};
+use std::{
+    fs,
+    io::Read,
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
 
 pub use reqwest::Method;
 use reqwest::{
@@ -30,26 +36,43 @@ const MAX_QUOTED_CHARS: usize = 400;
 pub enum Credential {
     /// `Authorization: Bearer SECRET`.
     Bearer(SecretString),
+    /// `Authorization: SCHEME SECRET`.
+    Scheme(&'static str, SecretString),
+    /// The secret as one more field of every form.
+    Form(&'static str, SecretString),
     /// The secret as the value of a header, whose name is in lower case.
     Header(&'static str, SecretString),
 }
 
 impl Credential {
     fn secret(&self) -> &str {
-        let (Self::Bearer(secret) | Self::Header(_, secret)) = self;
+        let (Self::Bearer(secret) | Self::Scheme(_, secret) | Self::Form(_, secret) | Self::Header(_, secret)) = self;
         secret.expose_secret()
     }
 
-    fn header(&self) -> Result<(HeaderName, HeaderValue), Error> {
+    fn header(&self) -> Result<Option<(HeaderName, HeaderValue)>, Error> {
         let (name, value) = match self {
             Self::Bearer(_) => (AUTHORIZATION, HeaderValue::from_str(&format!("Bearer {}", self.secret()))),
+            Self::Scheme(scheme, _) => (AUTHORIZATION, HeaderValue::from_str(&format!("{scheme} {}", self.secret()))),
+            Self::Form(..) => return Ok(None),
             Self::Header(name, _) => (HeaderName::from_static(name), HeaderValue::from_str(self.secret())),
         };
         let mut value =
             value.map_err(|_| Error::Settings("the token holds a line break or control character".into()))?;
         value.set_sensitive(true);
-        Ok((name, value))
+        Ok(Some((name, value)))
     }
+}
+
+/// What a request carries.
+#[derive(Clone, Copy, Debug)]
+pub enum Body<'a> {
+    /// Nothing.
+    Empty,
+    /// A JSON document.
+    Json(&'a Value),
+    /// The fields of a form.
+    Form(&'a [(&'a str, &'a str)]),
 }
 
 /// Limits and extras for a [`Client`].
@@ -65,6 +88,8 @@ pub struct Options {
     pub max_reply_bytes: u64,
     /// How failed calls are repeated.
     pub backoff: Backoff,
+    /// Whether a `POST` changes nothing either, as with a search, so that it is repeated like a `GET`.
+    pub reads_only: bool,
 }
 
 impl Default for Options {
@@ -75,6 +100,7 @@ impl Default for Options {
             timeout: Duration::from_secs(60),
             max_reply_bytes: 64 << 20,
             backoff: Backoff::default(),
+            reads_only: false,
         }
     }
 }
@@ -107,7 +133,7 @@ impl Client {
             if base.scheme() == "http" && !is_loopback(&base) {
                 return Err(Error::Settings(format!("will not send a token to {base} unencrypted; use https")));
             }
-            headers.extend([credential.header()?]);
+            headers.extend(credential.header()?);
         }
         let mut builder = reqwest::blocking::Client::builder()
             .user_agent(concat!("squelch/", env!("CARGO_PKG_VERSION")))
@@ -133,7 +159,7 @@ impl Client {
 
     /// Reads one JSON document. Each item of `path` becomes one segment under the base URL, slashes included.
     pub fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<T, Error> {
-        self.decode(&self.call(&Method::GET, self.url(path, query), None)?)
+        self.decode(&self.call(&Method::GET, self.url(path, query), Body::Empty)?)
     }
 
     /// Reads a JSON array and every further page that `Link` headers name. A partial list is an error.
@@ -141,7 +167,7 @@ impl Client {
         let mut url = self.url(path, query);
         let mut items = Vec::new();
         for _ in 0..MAX_PAGES {
-            let reply = self.call(&Method::GET, url.clone(), None)?;
+            let reply = self.call(&Method::GET, url.clone(), Body::Empty)?;
             items.extend(self.decode::<Vec<T>>(&reply)?);
             match next_page(&reply.headers) {
                 Some(link) => url = self.follow(&reply, &url, link)?,
@@ -153,7 +179,19 @@ impl Client {
 
     /// Sends a JSON body and reads the JSON reply. `POST` and `PATCH` are repeated only if the server did not act.
     pub fn send<T: DeserializeOwned>(&self, method: &Method, path: &[&str], body: &Value) -> Result<T, Error> {
-        self.decode(&self.call(method, self.url(path, &[]), Some(body))?)
+        self.decode(&self.call(method, self.url(path, &[]), Body::Json(body))?)
+    }
+
+    /// Like [`Client::send`], for any query and body. An empty reply is `None`.
+    pub fn exchange<T: DeserializeOwned>(
+        &self,
+        method: &Method,
+        path: &[&str],
+        query: &[(&str, &str)],
+        body: Body,
+    ) -> Result<Option<T>, Error> {
+        let reply = self.call(method, self.url(path, query), body)?;
+        (!reply.body.is_empty()).then(|| self.decode(&reply)).transpose()
     }
 
     fn url(&self, path: &[&str], query: &[(&str, &str)]) -> Url {
@@ -165,7 +203,7 @@ impl Client {
         url
     }
 
-    fn call(&self, method: &Method, mut url: Url, body: Option<&Value>) -> Result<Reply, Error> {
+    fn call(&self, method: &Method, mut url: Url, body: Body) -> Result<Reply, Error> {
         for _ in 0..=MAX_REDIRECTS {
             let reply = self.call_with_retries(method, &url, body)?;
             if reply.status.is_success() {
@@ -181,24 +219,34 @@ impl Client {
         Err(Error::Unusable { call: describe(method, &url), reason: "too many redirects".into() })
     }
 
-    fn call_with_retries(&self, method: &Method, url: &Url, body: Option<&Value>) -> Result<Reply, Error> {
+    fn call_with_retries(&self, method: &Method, url: &Url, body: Body) -> Result<Reply, Error> {
         let mut retries_made = 0;
+        let started = Instant::now();
         loop {
-            match self.attempt(method, url, body).and_then(|reply| self.check_status(reply)) {
+            let error = match self.attempt(method, url, body).and_then(|reply| self.check_status(reply)) {
                 Ok(reply) => return Ok(reply),
-                Err(error) => thread::sleep(self.options.backoff.pause(method, &error, retries_made).ok_or(error)?),
-            }
+                Err(error) => error,
+            };
+            // A search that used up its time would only load the server again.
+            let repeatable =
+                method.is_idempotent() || (self.options.reads_only && started.elapsed() < self.options.timeout);
+            thread::sleep(self.options.backoff.pause(repeatable, &error, retries_made).ok_or(error)?);
             retries_made += 1;
         }
     }
 
-    fn attempt(&self, method: &Method, url: &Url, body: Option<&Value>) -> Result<Reply, Error> {
+    fn attempt(&self, method: &Method, url: &Url, body: Body) -> Result<Reply, Error> {
         let call = describe(method, url);
         // Set on the request, the time-out also covers a body that trickles in.
         let mut request = self.transport.request(method.clone(), url.clone()).timeout(self.options.timeout);
-        if let Some(body) = body {
-            request = request.json(body);
-        }
+        request = match (body, &self.credential) {
+            (Body::Empty, _) => request,
+            (Body::Json(document), _) => request.json(document),
+            (Body::Form(fields), Some(own @ Credential::Form(name, _))) => {
+                request.form(&[fields, &[(name, own.secret())]].concat())
+            }
+            (Body::Form(fields), _) => request.form(fields),
+        };
         let response = request.send().map_err(|error| {
             let (call, cause) = (call.clone(), error::root_cause(&error));
             if error.is_connect() { Error::Connect { call, cause } } else { Error::NoReply { call, cause } }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use reqwest::{Method, header::HeaderMap};
+use reqwest::header::HeaderMap;
 
 use super::Error;
 
@@ -25,13 +25,13 @@ impl Default for Backoff {
 
 impl Backoff {
     /// The pause before the next attempt, or `None` to give up.
-    pub(super) fn pause(&self, method: &Method, error: &Error, retries_made: u32) -> Option<Duration> {
+    pub(super) fn pause(&self, repeatable: bool, error: &Error, retries_made: u32) -> Option<Duration> {
         // Only a refused connection or a rate limit proves that the server did not act.
         let asked = match error {
             Error::Connect { .. } => None,
             Error::RateLimited { wait, .. } => *wait,
-            Error::NoReply { .. } if method.is_idempotent() => None,
-            Error::Status { status: 408 | 500 | 502..=504, retry_after, .. } if method.is_idempotent() => *retry_after,
+            Error::NoReply { .. } if repeatable => None,
+            Error::Status { status: 408 | 500 | 502..=504, retry_after, .. } if repeatable => *retry_after,
             _ => return None,
         };
         let own = self.first_wait.saturating_mul(2u32.saturating_pow(retries_made)).min(self.longest_wait);
@@ -53,5 +53,5 @@ pub(super) fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
     if quota("remaining").is_some_and(|remaining| remaining != "0") {
         return None;
     }
-    UNIX_EPOCH.checked_add(seconds(quota("reset")?)?).map(until)
+    UNIX_EPOCH.checked_add(seconds(quota("reset").or_else(|| quota("retryafter"))?)?).map(until)
 }
