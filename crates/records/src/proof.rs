@@ -72,6 +72,8 @@ named!(
         NoKnownAttack,
         WeakEvidence,
         UnreadAlerts,
+        SiemTimeout,
+        NoSiemCount,
     }
 );
 

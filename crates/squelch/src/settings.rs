@@ -1,13 +1,15 @@
 //! `squelch.toml`. Every key is optional, and an unknown one is refused.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::Deserialize;
+use squelch_connect::siem::{self, Siem, SiemSettings};
 use squelch_events::{AlertFormat, Mapping};
 use squelch_forge::client::ForgeSettings;
 use squelch_forge::validator::ValidatorSettings;
+use squelch_rules::render::Pipelines;
 use squelch_tune::{Knowledge, KnowledgeSettings, TuneSettings};
 
 #[derive(Default, Deserialize)]
@@ -18,6 +20,7 @@ pub struct Settings {
     pub tune: TuneSettings,
     knowledge: KnowledgeSettings,
     pub validator: Option<ValidatorSettings>,
+    pub siem: IndexMap<String, SiemSettings>,
     pub forge: Option<ForgeSettings>,
     placeholders: IndexMap<String, Vec<String>>,
 }
@@ -37,6 +40,22 @@ impl Settings {
 
     pub fn base_branch(&self) -> Option<&str> {
         self.forge.as_ref()?.base_branch.as_deref()
+    }
+
+    /// The SIEM of `[siem.NAME]`. Call it before rules are loaded, since its pipelines may fill their placeholders.
+    pub fn open_siem(&mut self, name: &str) -> Result<Box<dyn Siem>> {
+        let known = || String::from_iter(self.siem.keys().map(|name| format!("; there is [siem.{name}]")));
+        let own =
+            self.siem.get(name).with_context(|| format!("the settings have no [siem.{name}]{}", known()))?.clone();
+        let pipelines = self.use_pipelines(&own.pipelines)?;
+        siem::connect(&own, pipelines, &self.logs, Default::default()).with_context(|| format!("[siem.{name}]"))
+    }
+
+    /// Reads pipeline files, and adds the placeholders that they fill and the settings do not.
+    pub fn use_pipelines(&mut self, paths: &[PathBuf]) -> Result<Pipelines> {
+        let pipelines = Pipelines::load(paths).map_err(anyhow::Error::msg)?;
+        pipelines.add_placeholders(&mut self.placeholders);
+        Ok(pipelines)
     }
 
     pub fn rule_context(&self) -> squelch_rules::Context {

@@ -1,9 +1,14 @@
+mod coverage;
+mod doctor;
 mod evidence;
 mod explain;
 mod inputs;
 mod noisy;
+mod render;
 mod repository;
 mod scan;
+mod schema;
+mod source;
 mod test;
 mod tune;
 
@@ -19,6 +24,10 @@ pub enum Command {
     Noisy(noisy::Noisy),
     Tune(tune::Tune),
     Test(test::Test),
+    Coverage(coverage::CoverageCommand),
+    Schema(schema::Schema),
+    Render(render::Render),
+    Doctor(doctor::Doctor),
 }
 
 pub enum Outcome {
@@ -41,6 +50,10 @@ impl Command {
             Command::Noisy(command) => command.run(settings),
             Command::Tune(command) => command.run(settings),
             Command::Test(command) => command.run(settings),
+            Command::Coverage(command) => command.run(settings),
+            Command::Schema(command) => command.run(settings),
+            Command::Render(command) => command.run(settings),
+            Command::Doctor(command) => command.run(settings),
         }
     }
 }

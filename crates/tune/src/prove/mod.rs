@@ -2,6 +2,7 @@
 
 mod allowed;
 mod flags;
+mod live;
 mod numbers;
 
 use serde::Serialize;
@@ -28,6 +29,8 @@ pub struct Proposal {
     #[serde(flatten)]
     pub backtest: Backtest,
     pub later_check: Option<LaterCheck>,
+    /// Only if a SIEM was asked.
+    pub siem: Option<squelch_engine::source::Backtest>,
     pub bypass: BypassReport,
     #[serde(flatten)]
     pub proof: Proof,
@@ -131,8 +134,16 @@ impl Before<'_> {
             }));
         }
 
-        let mut proposal =
-            Proposal { exclusions, backtest, later_check: None, bypass, proof, cases, tuned: Box::new(tuned) };
+        let mut proposal = Proposal {
+            exclusions,
+            backtest,
+            later_check: None,
+            siem: None,
+            bypass,
+            proof,
+            cases,
+            tuned: Box::new(tuned),
+        };
         flags::raise(self, &before, &after, &silenced, &mut proposal);
         proposal
     }

@@ -52,6 +52,10 @@ pub struct Tune {
     #[arg(long, value_name = "PATH", requires = "check")]
     base: Option<PathBuf>,
 
+    /// Also run and count each fix on the SIEM of [siem.NAME] in the settings
+    #[arg(long, value_name = "NAME")]
+    siem: Option<String>,
+
     #[arg(long, value_enum, default_value = "table")]
     format: Output,
 
@@ -74,7 +78,8 @@ enum Output {
 }
 
 impl Tune {
-    pub fn run(self, settings: Settings) -> Result<Outcome> {
+    pub fn run(self, mut settings: Settings) -> Result<Outcome> {
+        let siem = self.siem.as_deref().map(|name| settings.open_siem(name)).transpose()?;
         let checkout = repository::checkout(&self.rules, &settings)?;
         let checkout = checkout.as_ref();
         let mut publisher =
@@ -122,9 +127,12 @@ impl Tune {
         };
         let choices = self.steering.apply(self.folder(), &tuner, chosen.as_deref())?;
         let tuner = Tuner { choices: &choices, ..tuner };
+        let try_live = |report: &mut Report| {
+            siem.iter().for_each(|siem| report.try_live(&set.rules[report.position], &**siem, jiff::Timestamp::now()));
+        };
         let (reports, requests) = match self.check {
-            true => self.prove_edits(&tuner, &edited, checkout, &settings),
-            false => self.propose(&tuner, chosen.as_deref(), checkout, &settings)?,
+            true => self.prove_edits(&tuner, &edited, try_live, checkout, &settings),
+            false => self.propose(&tuner, chosen.as_deref(), try_live, checkout, &settings)?,
         };
 
         if self.write {
@@ -178,6 +186,7 @@ impl Tune {
         &self,
         tuner: &Tuner,
         chosen: Option<&[usize]>,
+        try_live: impl Fn(&mut Report),
         checkout: Option<&Checkout>,
         settings: &Settings,
     ) -> Result<(Vec<Report>, Vec<Request>)> {
@@ -187,6 +196,7 @@ impl Tune {
             (false, false) => Placement::InRules,
         };
         let mut reports = tuner.tune(chosen);
+        reports.iter_mut().for_each(try_live);
         let mut proposed = requests(tuner, &reports, self.folder(), placement).map_err(Error::msg)?;
         if let Some(validator) = &settings.validator {
             Checkout::validate(checkout, validator, &proposed, &mut reports);
@@ -199,6 +209,7 @@ impl Tune {
         &self,
         tuner: &Tuner,
         edited: &[(usize, Option<&Rule>)],
+        try_live: impl Fn(&mut Report),
         checkout: Option<&Checkout>,
         settings: &Settings,
     ) -> (Vec<Report>, Vec<Request>) {
@@ -212,7 +223,8 @@ impl Tune {
                 ));
                 continue;
             };
-            let report = tuner.check(rule, edited);
+            let mut report = tuner.check(rule, edited);
+            try_live(&mut report);
             requests.push(Request::for_edit(reports.len(), &report, before, edited));
             reports.push(report);
         }
@@ -229,6 +241,7 @@ impl Tune {
         });
         let mut words = vec!["squelch".into(), "tune".into(), "--rules".into(), folder];
         words.extend(self.sources.arguments());
+        words.extend(self.siem.iter().flat_map(|name| ["--siem".into(), name.clone()]));
         words.extend(request.rules.iter().flat_map(|rule| ["--rule".into(), rule.clone()]));
         words.extend(
             [("--filter", self.filter), ("--check", self.check)]

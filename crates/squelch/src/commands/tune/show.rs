@@ -113,6 +113,7 @@ fn proof(out: &mut dyn Write, proposal: &Proposal) -> Result<()> {
             .map(|(actor, alerts)| format!("{} ({alerts})", shorten(actor, 70)));
         line(out, PLAIN, "Still fires on", &some_of(actors, 3))?;
     }
+    proposal.siem.iter().try_for_each(|counts| line(out, PLAIN, "On the SIEM", counts))?;
     proposal.later_check.iter().try_for_each(|check| line(out, PLAIN, "Later alerts", check))?;
     line(out, if proposal.bypass.found.is_some() { RED } else { PLAIN }, "Bypass check", &proposal.bypass)?;
     match &proposal.bypass.found {
