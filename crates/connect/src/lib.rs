@@ -5,6 +5,8 @@
 pub mod http;
 mod secret;
 pub mod siem;
+pub mod thehive;
+pub mod webhook;
 
 pub use secrecy::SecretString;
 pub use secret::{SecretError, SecretSource};

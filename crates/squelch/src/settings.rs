@@ -1,15 +1,21 @@
 //! `squelch.toml`. Every key is optional, and an unknown one is refused.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::Deserialize;
+use squelch_agent::{Agent, AgentSettings, ModelSettings, ToolSettings, Toolbox};
 use squelch_connect::siem::{self, Siem, SiemSettings};
+use squelch_connect::thehive::TheHiveSettings;
+use squelch_connect::webhook::WebhookSettings;
 use squelch_events::{AlertFormat, Mapping};
 use squelch_forge::client::ForgeSettings;
 use squelch_forge::validator::ValidatorSettings;
 use squelch_rules::render::Pipelines;
+use squelch_server::ServerSettings;
+use squelch_triage::gate::GateSettings;
 use squelch_tune::{Knowledge, KnowledgeSettings, LintSettings, TuneSettings};
 
 #[derive(Default, Deserialize)]
@@ -17,6 +23,13 @@ use squelch_tune::{Knowledge, KnowledgeSettings, LintSettings, TuneSettings};
 pub struct Settings {
     pub logs: Mapping,
     pub alerts: AlertFormat,
+    pub server: ServerSettings,
+    pub gate: GateSettings,
+    pub webhook: Option<WebhookSettings>,
+    pub thehive: Option<TheHiveSettings>,
+    model: Option<ModelSettings>,
+    agent: AgentSettings,
+    tools: ToolSettings,
     pub tune: TuneSettings,
     pub lint: LintSettings,
     knowledge: KnowledgeSettings,
@@ -33,6 +46,14 @@ impl Settings {
         };
         let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
         toml::from_str(&encoding_rs::UTF_8.decode(&bytes).0).with_context(|| path.display().to_string())
+    }
+
+    /// None if no model is configured.
+    pub fn investigator(&self, rules: Arc<squelch_rules::RuleSet>) -> Result<Option<squelch_triage::Investigator>> {
+        let Some(model) = self.model.clone() else { return Ok(None) };
+        let (agent, toolbox) =
+            (Agent::new(model, &self.agent)?, Toolbox::new(self.tools.clone(), rules, &self.logs, &self.siem)?);
+        Ok(Some(squelch_triage::Investigator::new(agent, toolbox)))
     }
 
     pub fn knowledge(&self) -> Result<Knowledge> {

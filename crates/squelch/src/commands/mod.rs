@@ -1,7 +1,10 @@
 mod coverage;
+mod data;
 mod doctor;
 mod evidence;
 mod explain;
+mod export;
+mod import;
 mod init;
 mod inputs;
 mod lint;
@@ -10,8 +13,11 @@ mod render;
 mod repository;
 mod scan;
 mod schema;
+mod serve;
 mod source;
 mod test;
+mod token;
+mod triage;
 mod tune;
 mod watch;
 
@@ -24,6 +30,11 @@ use crate::settings::Settings;
 pub enum Command {
     Scan(scan::Scan),
     Explain(explain::Explain),
+    Serve(serve::Serve),
+    Import(import::Import),
+    Export(export::Export),
+    Token(token::Token),
+    Triage(triage::Triage),
     Noisy(noisy::Noisy),
     Tune(tune::Tune),
     Test(test::Test),
@@ -53,6 +64,11 @@ impl Command {
         match self {
             Command::Scan(command) => command.run(settings),
             Command::Explain(command) => command.run(settings),
+            Command::Serve(command) => command.run(settings),
+            Command::Import(command) => command.run(settings),
+            Command::Export(command) => command.run(settings),
+            Command::Token(command) => command.run(settings),
+            Command::Triage(command) => command.run(settings),
             Command::Noisy(command) => command.run(settings),
             Command::Tune(command) => command.run(settings),
             Command::Test(command) => command.run(settings),

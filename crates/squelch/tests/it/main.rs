@@ -1,5 +1,6 @@
 mod corpus;
 mod coverage;
+mod data;
 mod explain;
 mod folder;
 mod gitea;
@@ -10,10 +11,13 @@ mod miner;
 mod review;
 mod scan;
 mod schema;
+mod serve;
 #[allow(dead_code, reason = "the tests of the HTTP client use the rest")]
 #[path = "../../../connect/tests/it/server.rs"]
 mod server;
+mod service;
 mod siem;
 mod support;
+mod triage;
 mod tune;
 mod watch;

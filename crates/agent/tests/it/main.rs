@@ -1,0 +1,9 @@
+mod bench;
+mod budget;
+mod llama;
+mod mcp;
+mod privacy;
+mod providers;
+mod run;
+mod search;
+mod tools;

@@ -1,0 +1,68 @@
+//! `import`, `export`, and the store as evidence.
+
+use serde_json::{Value, json};
+
+use crate::service::Site;
+
+const ALERTS: &str = r#"{"id":"a","time":"2026-03-01T09:30:00Z","rule":"r","event":{"x":1},"label":"benign","labelled_by":"person","note":"n"}
+{"id":"b","time":"2026-03-01T09:31:00Z","rule":"r","label":"false_positive","labelled_by":"agent"}
+"#;
+
+fn site() -> Site {
+    let site = Site::new("");
+    site.write("alerts.ndjson", ALERTS);
+    assert_eq!(site.run("import alerts.ndjson --data d").1, "Imported 2 alerts; 0 already stored\n");
+    site
+}
+
+#[test]
+fn an_export_is_what_was_imported() {
+    let site = site();
+    assert_eq!(site.run("import alerts.ndjson --data d").1, "Imported 0 alerts; 2 already stored\n");
+    assert_eq!(site.run("export alerts --data d").1, ALERTS);
+    let list: Vec<Value> = serde_json::from_str(&site.run("export alerts --data d --format json").1).unwrap();
+    assert_eq!(list.len(), 2);
+}
+
+#[test]
+fn a_spreadsheet_does_not_make_the_agents_label_a_persons() {
+    let site = site();
+    site.write("sheet.csv", &site.run("export alerts --data d --format csv").1);
+    assert_eq!(site.run("import sheet.csv --data d").0, 0);
+    assert_eq!(site.run("export alerts --data d").1, ALERTS);
+}
+
+#[test]
+fn a_bad_record_costs_only_itself() {
+    let site = site();
+    site.write("more.csv", "id,rule,label\nb,r,TP\nc,,\nd,r,meh\n");
+    let (code, out, messages) = site.run("import more.csv --data d");
+    assert_eq!((code, &*out), (1, "Imported 1 alert; 1 already stored\n"));
+    assert!(messages.contains("names no rule") && messages.contains("`meh` is no known label"), "{messages}");
+    assert!(site.run("export alerts --data d").1.contains(r#""label":"true_positive","labelled_by":"person""#));
+}
+
+#[test]
+fn a_missing_store_is_not_an_empty_one() {
+    let (code, _, messages) = Site::new("").run("export alerts --data typo");
+    assert!(code == 2 && messages.contains("no store in typo"), "{messages}");
+}
+
+#[test]
+fn tuning_reads_recent_closures_by_people_and_every_attack_from_the_store() {
+    let site = Site::new("");
+    site.write("rules/r.yml", "title: R\nlogsource: {product: windows}\ndetection: {a: {Image: x}, condition: a}");
+    let old = Some("2020-01-01T00:00:00Z");
+    let alerts =
+        [("benign", "person", None), ("benign", "agent", None), ("benign", "person", old), ("TP", "person", old)];
+    let alerts = alerts.iter().enumerate().map(|(id, (label, by, time))| {
+        json!({"id": id, "rule": "R", "time": time, "event": {"Image": "x"}, "label": label, "labelled_by": by})
+    });
+    site.write("alerts.json", &Value::from_iter(alerts).to_string());
+    site.run("import alerts.json --data d");
+    for command in ["noisy", "tune"] {
+        let (_, out, messages) = site.run(&format!("{command} --rules rules --data d --format json"));
+        let facts: Value = serde_json::from_str(&out).expect(&messages);
+        assert_eq!(facts["input"]["alerts"], 2, "{out}");
+    }
+}
