@@ -141,6 +141,19 @@ impl AlertFormat {
         own.map(|(_, label)| Some(*label)).or_else(|| Label::from_spelling(spelling))
     }
 
+    /// What a record's label columns say, the likeliest first. The error is their text, if the first is not known
+    /// or they disagree on whether it was an attack.
+    fn one_label(&self, spellings: &[&str]) -> Result<Option<Label>, String> {
+        let mut labels = spellings.iter().filter_map(|spelling| self.label(spelling).flatten());
+        let label = labels.next();
+        let disagree = labels.any(|other| (other == Label::TruePositive) != (label == Some(Label::TruePositive)));
+        match spellings.first() {
+            Some(first) if self.label(first).is_none() => Err(shorten(first, 80)),
+            _ if disagree => Err(shorten(&spellings.join(" and "), 80)),
+            _ => Ok(label),
+        }
+    }
+
     /// Reads one record of a file that the user named, where a label is a person's unless it says otherwise.
     pub fn read(&self, record: &[u8], date_order: Option<DateOrder>) -> Result<ReadAlert, String> {
         let repaired;
@@ -152,20 +165,19 @@ impl AlertFormat {
             }
         };
         let mut complaints = Vec::new();
-        let mut unknown_label = None;
+        let mut labels = Vec::new();
         let mut chosen: [Option<(u8, usize)>; PARTS] = [None; PARTS];
         for (index, (name, value)) in columns.iter().enumerate() {
             let loose = loose_name(name);
             let mapped =
                 self.columns.iter().find(|(_, column)| loose_name(column) == loose).map(|(part, _)| (*part, 0));
             let usual = || usual_part(&loose).filter(|(part, _)| !self.columns.contains_key(part));
-            let Some((part, turn)) = mapped.or_else(usual).filter(|_| value.get() != "null") else { continue };
-            match chosen[part as usize] {
-                Some((best, other)) if part == Part::Label && best == turn && columns[other].1.get() != value.get() => {
-                    unknown_label = Some(format!("{} and {}", columns[other].1, value));
-                }
-                Some((best, _)) if best <= turn => {}
-                _ => chosen[part as usize] = Some((turn, index)),
+            let Some((part, turn)) = mapped.or_else(usual).filter(|_| !matches!(value.get(), "null" | "\"\"")) else {
+                continue;
+            };
+            labels.extend(text(value).filter(|_| part == Part::Label).map(|spelling| (turn, spelling)));
+            if chosen[part as usize].is_none_or(|(best, _)| turn < best) {
+                chosen[part as usize] = Some((turn, index));
             }
         }
         let value = |part: Part| chosen[part as usize].map(|(_, index)| columns[index].1);
@@ -191,12 +203,9 @@ impl AlertFormat {
             value(part).into_iter().for_each(|value| add_entities(&mut alert.entities, kind, value));
         }
 
-        if let Some(spelling) = string(Part::Label).filter(|_| unknown_label.is_none()) {
-            match self.label(&spelling) {
-                Some(label) => alert.label = label,
-                None => unknown_label = Some(shorten(&spelling, 80)),
-            }
-        }
+        labels.sort_by_key(|(turn, _)| *turn);
+        let label = self.one_label(&Vec::from_iter(labels.iter().map(|(_, spelling)| as_written(spelling.trim()))));
+        alert.label = label.clone().unwrap_or_default();
         if alert.label.is_some() {
             let closer = string(Part::LabelledBy).unwrap_or_else(|| "person".into());
             alert.labelled_by = LabelledBy::from_spelling(&closer);
@@ -222,7 +231,7 @@ impl AlertFormat {
                 !others.iter().any(|(_, taken)| *taken == index)
             });
         }
-        Ok(ReadAlert { alert, unknown_label, complaints })
+        Ok(ReadAlert { alert, unknown_label: label.err(), complaints })
     }
 }
 

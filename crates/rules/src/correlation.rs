@@ -45,6 +45,23 @@ impl Correlation {
         self.aliases.get(name).and_then(|fields| fields.get(&self.references[member].0)).map_or(name, String::as_str)
     }
 
+    /// The fewest events that make it fire, if that is all that it asks.
+    pub fn threshold(&self) -> Option<u32> {
+        match self.bounds[..] {
+            _ if self.kind != CorrelationKind::EventCount => None,
+            [(Comparison::AtLeast, count)] => Some(count.ceil() as u32),
+            [(Comparison::Greater, count)] => Some((count.floor() as u32).saturating_add(1)),
+            _ => None,
+        }
+    }
+
+    /// Its threshold, if it is `old` with a higher one and no other change.
+    pub fn raised_from(&self, old: &Correlation) -> Option<u32> {
+        let is_otherwise_same =
+            Correlation { bounds: old.bounds.clone(), ..self.clone() }.canonical() == old.canonical();
+        self.threshold().filter(|&new| is_otherwise_same && old.threshold().is_some_and(|old| new > old))
+    }
+
     pub(crate) fn canonical(&self) -> String {
         let Correlation { kind, references, group_by, aliases, timespan, bounds, fields, .. } = self;
         let references: Vec<_> = references.iter().map(|(name, _)| name).collect();

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use serde::Serialize;
 use squelch_records::{Count, Severity};
-use squelch_rules::{Comparison, Correlation, CorrelationKind, Rule};
+use squelch_rules::{Correlation, Rule};
 
 use crate::evidence::{Counts, Observation, Verdict};
 
@@ -120,11 +120,7 @@ fn throttled(timed: &[&Observation]) -> (usize, usize) {
 
 /// The count of events that leaves the fewest benign alerts and every attack, and the alerts that then remain.
 pub(crate) fn raised_threshold(correlation: &Correlation, observations: &[&Observation]) -> Option<(u32, usize)> {
-    let is_floor =
-        |(comparison, _): &(Comparison, f64)| matches!(comparison, Comparison::AtLeast | Comparison::Greater);
-    if correlation.kind != CorrelationKind::EventCount || !correlation.bounds.iter().all(is_floor) {
-        return None;
-    }
+    correlation.threshold()?;
     let smallest_attack = observations.iter().filter(|alert| alert.verdict.must_fire()).map(|alert| alert.events).min();
     let benign = observations.iter().filter(|alert| alert.verdict == Verdict::Benign).map(|alert| alert.events);
     let threshold =

@@ -1,5 +1,6 @@
 //! Must-fire and must-not-fire cases, kept beside a rule with one JSON object on each line.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use serde_json::value::RawValue;
 use squelch_engine::{Sample, evaluate};
 use squelch_events::Mapping;
 use squelch_rules::{CASES_SUFFIX, Condition, Rule, RuleFile, RuleSet};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::Knowledge;
 use crate::evidence::{Projector, Views};
@@ -44,6 +46,21 @@ pub struct CaseResult {
 /// `rules/shell.cases.ndjson` for `rules/shell.yml`.
 pub fn cases_path(rule_file: &Path) -> PathBuf {
     rule_file.with_extension(&CASES_SUFFIX[1..])
+}
+
+/// A failure for each file of cases under `folders` that no loaded rule has, as is left when a rule is renamed.
+pub fn orphaned_cases(set: &RuleSet, folders: &[PathBuf]) -> Vec<CaseResult> {
+    let owned: HashSet<_> = set.rules.iter().map(|rule| cases_path(&rule.file.path)).collect();
+    let files =
+        folders.iter().flat_map(|folder| WalkDir::new(folder).sort_by_file_name()).flatten().map(DirEntry::into_path);
+    let failure = |file| CaseResult {
+        file,
+        line: 1,
+        rule: String::new(),
+        name: String::new(),
+        failure: Some("no rule of that name is loaded".into()),
+    };
+    files.filter(|file| file.to_string_lossy().ends_with(CASES_SUFFIX) && !owned.contains(file)).map(failure).collect()
 }
 
 impl Case {

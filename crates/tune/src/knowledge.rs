@@ -8,7 +8,7 @@ use serde::Deserialize;
 use squelch_records::LogSource;
 use squelch_rules::{Language, Rule};
 
-use crate::roles::{Role, Roles};
+use crate::roles::{Facts, Role, Roles};
 
 /// The `[knowledge]` table of the settings, which has the same form as the built-in file and goes before it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -16,6 +16,7 @@ use crate::roles::{Role, Roles};
 pub struct KnowledgeSettings {
     protected: Vec<String>,
     writable: Vec<String>,
+    utilities: Vec<String>,
     shells: Vec<String>,
     hosts: Vec<String>,
     launchers: Vec<String>,
@@ -68,6 +69,7 @@ impl Signs {
 pub struct Knowledge {
     protected: Vec<String>,
     writable: Vec<String>,
+    utilities: Vec<String>,
     shells: HashSet<String>,
     hosts: HashSet<String>,
     launchers: HashSet<String>,
@@ -123,6 +125,7 @@ impl Knowledge {
         Ok(Knowledge {
             protected: list(|settings| &settings.protected).map(folder).collect(),
             writable: list(|settings| &settings.writable).map(folder).collect(),
+            utilities: list(|settings| &settings.utilities).map(folder).collect(),
             shells: list(|settings| &settings.shells).map(|name| program_name(name)).collect(),
             hosts: list(|settings| &settings.hosts).map(|name| program_name(name)).collect(),
             launchers: list(|settings| &settings.launchers).map(|name| program_name(name)).collect(),
@@ -152,6 +155,16 @@ impl Knowledge {
         self.writable.iter().map(String::as_str).filter(move |writable| writable.starts_with(&folder))
     }
 
+    /// Whether the event shows a person running this one of the system's own tools.
+    pub(crate) fn is_persons_tool(&self, path: &str, facts: &Facts) -> bool {
+        let path = comparable(path);
+        let is_persons = facts.value(Role::Account).is_some()
+            && !facts.of(Role::Account).any(|fact| self.is_trusted_account(fact.value, facts));
+        is_persons
+            && !self.hosts.contains(&program_name(&path))
+            && self.utilities.iter().any(|folder| path.starts_with(folder.as_str()))
+    }
+
     pub(crate) fn is_shell(&self, path: &str) -> bool {
         self.shells.contains(&program_name(path))
     }
@@ -169,10 +182,12 @@ impl Knowledge {
         self.system_accounts.is_match(account)
     }
 
-    /// Whether the account is one that phishing a person does not yield.
-    pub(crate) fn is_trusted_account(&self, account: &str) -> bool {
+    /// Whether the account is one that phishing a person does not yield. A role is a person's if any of the
+    /// event's names for it says so.
+    pub(crate) fn is_trusted_account(&self, account: &str, facts: &Facts) -> bool {
         self.is_system_account(account)
-            || (self.service_accounts.is_match(account) && !self.personal_accounts.is_match(account))
+            || (self.service_accounts.is_match(account)
+                && !facts.of(Role::Account).any(|fact| self.personal_accounts.is_match(fact.value)))
     }
 
     /// What the fields of `rule`'s events say.

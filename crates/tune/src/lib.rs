@@ -23,7 +23,7 @@ mod witness;
 
 pub use alternatives::Alternative;
 pub use bypass::{Bypass, BypassReport};
-pub use cases::{Case, CaseResult, Expect, cases_path, run_cases};
+pub use cases::{Case, CaseResult, Expect, cases_path, orphaned_cases, run_cases};
 pub use choices::{CHOICES_FILE, Choices, RuleChoices};
 pub use doubt::Doubt;
 pub use evidence::{Counts, Evidence, Gatherer, Intake, RuleEvidence};

@@ -69,7 +69,13 @@ impl Request {
         let files =
             |rule: &Rule| IndexMap::<_, _>::from_iter(rule.files().map(|file| (file.path.clone(), file.clone())));
         let old = files(before);
-        let edits = files(edited).into_iter().map(|(path, after)| FileEdit { before: old.get(&path).cloned(), after });
+        // The earlier version may be a copy in another folder.
+        let earlier = |path: &PathBuf| {
+            old.get(path)
+                .or_else(|| old.values().find(|file| file.path.file_name() == path.file_name()))
+                .or((*path == edited.file.path).then_some(&before.file))
+        };
+        let edits = files(edited).into_iter().map(|(path, after)| FileEdit { before: earlier(&path).cloned(), after });
         Request {
             title: format!("Edit to {}", report.title),
             subject: report.rule.clone(),

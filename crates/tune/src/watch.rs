@@ -45,7 +45,7 @@ pub struct Watched<'a> {
     owner_rule: &'a Rule,
     #[serde(skip)]
     excluded: Excluded,
-    /// Holds for the events that the rule would fire on without it.
+    /// Holds for the events that the rule looks for and that fall under it.
     #[serde(skip)]
     silences: Condition,
     pub rule: &'a str,
@@ -75,12 +75,18 @@ impl<'a> Watch<'a> {
     pub fn new(set: &'a RuleSet, all: bool, today: Date) -> Self {
         let watched = |(rule, excluded): (&'a Rule, Excluded)| {
             let stamp = excluded.comment.as_deref().and_then(Stamp::find);
-            let own = (all || stamp.is_some()).then(|| excluded.condition.canonical())?;
-            let is_it = |node: &Condition| match (node, &excluded.condition) {
-                (Condition::Named(node), Condition::Named(named)) => Arc::ptr_eq(node, named),
-                _ => rule.query.is_some() && node.canonical() == own,
+            if !all && stamp.is_none() {
+                return None;
+            }
+            // Without any of them, or an event under two exclusions would count for neither.
+            let every: Vec<_> = rule.exclusions().into_iter().map(|other| other.condition).collect();
+            let is_one = |node: &Condition| {
+                every.iter().any(|other| match (node, other) {
+                    (Condition::Named(node), Condition::Named(named)) => Arc::ptr_eq(node, named),
+                    _ => rule.query.is_some() && node.canonical() == other.canonical(),
+                })
             };
-            let without = rule.condition()?.rewrite(&|node| is_it(node).then(|| Condition::constant(false)));
+            let without = rule.condition()?.rewrite(&|node| is_one(node).then(|| Condition::constant(false)));
             let name = match &excluded.condition {
                 Condition::Named(named) => named.name.clone(),
                 _ => shorten(&excluded.file.text[excluded.span.clone()], 60),
@@ -167,7 +173,13 @@ impl<'a> Watch<'a> {
 
     /// Notes the exclusions that silence anything in `source`, which holds attacks. Fails if that cannot be told.
     pub fn check_attack_logs(&mut self, source: &dyn EventSource) -> Result<(), String> {
-        let counts = source.count_each(&self.searches(), None);
+        let any_event = |watched: &Watched| Search::new(&watched.owner_rule.logsource, Condition::constant(true));
+        let mut counts =
+            source.count_each(&[self.searches(), self.exclusions.iter().map(any_event).collect()].concat(), None);
+        let events = counts.split_off(self.exclusions.len());
+        if !events.is_empty() && events.iter().all(|events| *events == Ok(0)) {
+            return Err("the attack logs have no event from the log source of any exclusion; see --logsource".into());
+        }
         for (watched, count) in self.exclusions.iter_mut().zip(counts) {
             match count.map_err(|why| format!("{} of `{}`: {why}", watched.name, watched.title))? {
                 0 => {}
@@ -193,6 +205,16 @@ impl<'a> Watch<'a> {
                         return Err(format!("unknown disposition `{spelling}`"));
                     }
                     let alert = read.alert;
+                    let is_of = |watched: &Watched| {
+                        set.find(&alert.rule).iter().any(|&rule| set.rules[rule].key() == watched.rule)
+                    };
+                    if alert.label == Some(Label::TruePositive)
+                        && alert.event.is_none()
+                        && alert.events.is_empty()
+                        && exclusions.iter().any(is_of)
+                    {
+                        return Err("a true positive of a rule with exclusions has no event to check".into());
+                    }
                     for record in
                         alert.event.iter().chain(&alert.events).filter(|_| alert.label == Some(Label::TruePositive))
                     {
@@ -200,8 +222,7 @@ impl<'a> Watch<'a> {
                         for (index, (watched, condition)) in exclusions.iter().zip(conditions).enumerate() {
                             let logsource = &watched.owner_rule.logsource;
                             let source = schema.source_for(logsource, event.sources());
-                            let is_own =
-                                set.find(&alert.rule).iter().any(|&rule| set.rules[rule].key() == watched.rule);
+                            let is_own = is_of(watched);
                             let fields = || {
                                 Binding::new(
                                     schema,

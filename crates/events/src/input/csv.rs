@@ -6,6 +6,7 @@ use std::mem;
 use std::sync::Arc;
 
 use csv::{ByteRecord, ReaderBuilder};
+use memchr::memchr_iter;
 
 use super::batch::{Content, Visit};
 use super::{BATCH_BYTES, MAX_RECORD_BYTES, Sink, too_long};
@@ -39,10 +40,15 @@ pub(super) fn dialect(head: &[u8]) -> Option<Dialect> {
         let as_wide_as = |row: &ByteRecord| rows.iter().filter(|other| other.len() == row.len()).count();
         let usual = rows.iter().filter(|row| filled(row) > 1).max_by_key(|row| (as_wide_as(row), row.len()))?;
         let fullest = rows.iter().filter(|row| row.len() == usual.len()).map(filled).max()?;
-        // A title fills fewer cells than the header, which may leave an index column unnamed.
+        let is_filled = |row: &ByteRecord, column| row.get(column).is_some_and(|cell| !cell.trim_ascii().is_empty());
+        let is_in_use = |&column: &usize| rows.iter().filter(|row| is_filled(row, column)).count() * 2 > rows.len();
+        let in_use: Vec<_> = (1..usual.len()).filter(is_in_use).collect();
+        // A title fills fewer cells than the header, which may leave an index or a column of remarks unnamed.
         let rows_above_header = rows.iter().position(|row| {
             let named = filled(row) + usize::from(row.get(0) == Some(b""));
-            filled(row) > 1 && named * 5 >= fullest * 4
+            let names_all_in_use =
+                named * 2 >= fullest && row.len() == usual.len() && in_use.iter().all(|&column| is_filled(row, column));
+            filled(row) > 1 && (named * 5 >= fullest * 4 || names_all_in_use)
         })?;
         let header = &rows[rows_above_header];
         let is_name = |cell: &[u8]| {
@@ -56,11 +62,12 @@ pub(super) fn dialect(head: &[u8]) -> Option<Dialect> {
 
 pub(super) fn read(dialect: Dialect, text: &mut dyn Read, sink: &mut Sink) -> io::Result<()> {
     let text = text.chain(END_MARK).take(MAX_RECORD_BYTES as u64);
-    let mut reader = reader(dialect.separator, LastByte { text, buffered: Vec::new(), start: 0 });
+    let mut reader = reader(dialect.separator, Recorder { text, kept: Vec::new(), kept_from: 0, row_from: 0 });
     let mut row = ByteRecord::new();
     for _ in 0..=dialect.rows_above_header {
         reader.read_byte_record(&mut row)?;
     }
+    reader.get_mut().row_from = reader.position().byte();
     let header = Arc::new(row.clone());
     let new_batch = || Rows { header: header.clone(), cells: ByteRecord::new(), rows: Vec::new() };
     let mut batch = new_batch();
@@ -70,14 +77,22 @@ pub(super) fn read(dialect: Dialect, text: &mut dyn Read, sink: &mut Sink) -> io
             Ok(true) => {}
             other => break other.map(|_| None),
         }
-        let line = first_line(&reader, &row);
+        let end = reader.position().clone();
+        let (text, line) = reader.get_mut().row(&end);
+        let has_run_away = has_runaway_quote(text, dialect.separator);
         if reader.get_ref().text.limit() == 0 {
             break Ok(Some((line, format!("{}; is a quote left open? The rest of the file was not read", too_long()))));
         }
         if row.as_slice().ends_with(END_MARK) {
             break Ok(Some((line, "a quote is never closed, so the file is cut off or damaged from here on".into())));
         }
-        if filled(&row) > 0 && row.as_slice() != &END_MARK[1..] && row != *header {
+        if has_run_away {
+            sink.send(Content::Rows(mem::replace(&mut batch, new_batch())))?;
+            sink.problem(
+                Some(line),
+                "a quote is not closed on this line, so the rows up to the next quote were not read",
+            )?;
+        } else if filled(&row) > 0 && row.as_slice() != &END_MARK[1..] && row != *header {
             batch.cells.extend(&row);
             batch.rows.push((line, row.len()));
         }
@@ -89,27 +104,50 @@ pub(super) fn read(dialect: Dialect, text: &mut dyn Read, sink: &mut Sink) -> io
     ending?.map_or(Ok(()), |(line, message)| sink.problem(Some(line), message))
 }
 
-/// Lets a row's first line be counted back from its end. The reader's own start position is no use: it lies
-/// before any empty lines, and before the second half of the last row's CRLF.
-struct LastByte<R> {
+/// Keeps the text of the row being read, for what the CSV reader does not tell.
+struct Recorder<R> {
     text: R,
-    buffered: Vec<u8>,
-    start: u64,
+    kept: Vec<u8>,
+    /// The offsets in the file of `kept` and of the row.
+    kept_from: u64,
+    row_from: u64,
 }
 
-impl<R: Read> Read for LastByte<R> {
+impl<R: Read> Read for Recorder<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.text.read(buffer)?;
-        self.start += self.buffered.len() as u64;
-        buffer[..count].clone_into(&mut self.buffered);
+        self.kept.drain(..(self.row_from - mem::replace(&mut self.kept_from, self.row_from)) as usize);
+        self.kept.extend_from_slice(&buffer[..count]);
         Ok(count)
     }
 }
 
-fn first_line<R: Read>(reader: &csv::Reader<LastByte<R>>, row: &ByteRecord) -> u64 {
-    let (end, text) = (reader.position(), reader.get_ref());
-    let last_byte = (end.byte() - text.start).checked_sub(1).and_then(|at| text.buffered.get(at as usize));
-    end.line() - u64::from(last_byte == Some(&b'\n')) - memchr::memchr_iter(b'\n', row.as_slice()).count() as u64
+impl<R> Recorder<R> {
+    /// The row that ends at `end`, without the line breaks before it, and its first line.
+    fn row(&mut self, end: &csv::Position) -> (&[u8], u64) {
+        let start = mem::replace(&mut self.row_from, end.byte());
+        let text = &self.kept[(start - self.kept_from) as usize..(end.byte() - self.kept_from) as usize];
+        let text = &text[text.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count()..];
+        (text, end.line() - memchr_iter(b'\n', text).count() as u64)
+    }
+}
+
+/// Whether a quoted cell runs over a line break and has text after its closing quote. The CSV reader accepts
+/// that, and so a stray quote would silently swallow the rows up to the next one.
+fn has_runaway_quote(row: &[u8], separator: u8) -> bool {
+    let mut quotes = memchr_iter(b'"', row).peekable();
+    while let Some(open) = quotes.find(|&at| at == 0 || row[at - 1] == separator) {
+        while let Some(close) = quotes.next() {
+            if quotes.next_if_eq(&(close + 1)).is_none() {
+                let is_followed = row.get(close + 1).is_some_and(|next| ![separator, b'\r', b'\n'].contains(next));
+                if is_followed && row[open..close].contains(&b'\n') {
+                    return true;
+                }
+                break;
+            }
+        }
+    }
+    false
 }
 
 /// Rows with their cells end to end.

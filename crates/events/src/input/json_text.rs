@@ -25,7 +25,9 @@ pub(super) fn layout(head: &[u8]) -> Option<Layout> {
     }
     // The first line alone is not enough: it may be cut off, or a banner.
     let lines = head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty());
-    let is_record = |line: &[u8]| line.starts_with(b"{") && line.ends_with(b"}") && line.contains(&b':');
+    let is_record = |line: &[u8]| {
+        line.starts_with(b"{") && !line.starts_with(b"{\"\"") && line.ends_with(b"}") && line.contains(&b':')
+    };
     let whole_lines = memchr(b'\n', head).is_some();
     if whole_lines && lines.clone().next() != Some(b"{") && lines.take(5).any(is_record) {
         return Some(Layout::Lines);
@@ -85,12 +87,13 @@ fn read_lines(stream: &mut dyn Read, sink: &mut Sink) -> io::Result<()> {
 }
 
 pub(super) fn visit_lines(text: &[u8], first_line: u64, visit: Visit) {
+    let run_together = memchr::memmem::Finder::new(b"}{\"");
     let mut start = 0;
     for (number, end) in (first_line..).zip(memchr_iter(b'\n', text).chain([text.len()])) {
         // Joined files leave a byte order mark in the middle, and DOS tools an end-of-file mark.
         let line = text[start..end].strip_prefix(BOM).unwrap_or(&text[start..end]).trim_ascii();
         start = end + 1;
-        if opens_list(line) && line != b"[" {
+        if (opens_list(line) && line != b"[") || run_together.find(line).is_some() {
             let mut splitter = Splitter::default();
             splitter.feed(line);
             splitter.finish();

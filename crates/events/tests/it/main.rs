@@ -152,7 +152,7 @@ fn a_space_after_each_separator_is_not_part_of_a_cell() {
 
 #[test]
 fn damage_is_located_and_costs_only_its_record() {
-    let cases: [(&str, &[u64], &[&str]); 7] = [
+    let cases: [(&str, &[u64], &[&str]); 10] = [
         ("t off\"}\n{\"A\":1}\n{\"A\":", &[2], &["1: the record is not a JSON object", "3: the record is cut off"]),
         ("{\"A\":1}\n17\n\u{feff}{\"A\":1}\n", &[1, 3], &["2: the record is not a JSON object"]),
         (
@@ -170,6 +170,13 @@ fn damage_is_located_and_costs_only_its_record() {
                 "5: a quote is never closed, so the file is cut off or damaged from here on",
             ],
         ),
+        (
+            "A,B\n1,2\n1,\"odd\n1,2\n1,\"fine\"\n1,2\n",
+            &[2, 6],
+            &["3: a quote is not closed on this line, so the rows up to the next quote were not read"],
+        ),
+        ("A,B,C,,\n1,2,3,,\n1,2,3,,\n1,2,3,remark,more\n", &[2, 3, 4], &[]),
+        ("{\"A\":1}{\"A\":2}\n{\"A\":3}\n", &[1, 1, 2], &[]),
         ("Jan 26 01:29:03 host sshd[1]: Invalid user\n", &[], &["0: not JSON, CSV with a header row, or EVTX"]),
     ];
     for (text, records, problems) in cases {

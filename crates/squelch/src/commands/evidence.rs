@@ -127,6 +127,12 @@ pub fn report(intake: &Intake) -> Result<()> {
     if !intake.unknown_rules.is_empty() {
         console::warning(format!("no loaded rule has the id, name or title {}", listed(&intake.unknown_rules)));
     }
+    if intake.true_positives_of_unknown_rules > 0 {
+        let attacks = Count(intake.true_positives_of_unknown_rules, "true positive");
+        console::warning(format!(
+            "no fix is checked against the {attacks} among those; if a rule was renamed, correct its name in the alerts"
+        ));
+    }
     if intake.without_event > 0 {
         let (closures, joined, left) = (
             Count(intake.without_event, "closure"),

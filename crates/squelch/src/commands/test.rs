@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use serde_json::json;
 use squelch_records::Count;
 use squelch_rules::RuleFile;
-use squelch_tune::{cases_path, run_cases};
+use squelch_tune::{cases_path, orphaned_cases, run_cases};
 
 use super::Outcome;
 use super::inputs::load_rules;
@@ -39,7 +39,8 @@ impl Test {
                 }
             }
         }
-        let results = run_cases(&set, &files, &settings.knowledge()?, &settings.logs);
+        let mut results = run_cases(&set, &files, &settings.knowledge()?, &settings.logs);
+        results.extend(orphaned_cases(&set, &self.paths));
         let failed = results.iter().filter(|result| result.failure.is_some()).count();
 
         let facts = json!({"passed": results.len() - failed, "failed": failed, "cases": results, "rule_findings": set.diagnostics});

@@ -107,6 +107,25 @@ fn what_an_attacker_can_copy_is_not_excluded() {
             start(CMD, r"C:\Windows\System32\vssadmin.exe", "vssadmin delete shadows /all", "u1"),
         ),
         ("process_creation", "CommandLine|contains: -File", script),
+        (
+            "process_creation",
+            "CommandLine|contains: -c",
+            start(AGENT, POWERSHELL, r"powershell -c $env:APPDATA\a.exe", "u1"),
+        ),
+        ("process_creation", "CommandLine|contains: -c", start(CMD, POWERSHELL, "powershell -c update.exe", "u1")),
+        (
+            "file_event",
+            "TargetFilename|contains: Startup",
+            sysmon(
+                11,
+                json!({"Image": r"C:\Windows\System32\replace.exe", "TargetFilename": r"C:\Users\u1\Startup\a.lnk", "User": "u1"}),
+            ),
+        ),
+        (
+            "product: aws",
+            "eventName: CreateAccessKey",
+            json!({"eventName": "CreateAccessKey", "userIdentity": {"arn": "arn:aws:sts::1:assumed-role/Dev/u1@example.com", "sessionContext": {"sessionIssuer": {"arn": "arn:aws:iam::1:role/Dev"}}}}),
+        ),
     ];
     for (category, selection, event) in cases {
         assert_eq!(tuned(category, selection, |_| event.clone()).1["outcome"], "not_safely_tunable", "{event}");
@@ -119,6 +138,29 @@ fn a_shell_is_excluded_only_with_its_exact_command() {
     let runs = |command: &str| start(AGENT, POWERSHELL, command, r"NT AUTHORITY\SYSTEM");
     let (folder, _) = tuned("process_creation", "CommandLine|contains: -File", |_| runs(command));
     assert!(!fires(&folder, &runs(command)) && fires(&folder, &runs(&format!("{command}; other"))));
+}
+
+#[test]
+fn no_code_fits_where_a_user_name_was() {
+    let lists = |user: &str| start(CMD, POWERSHELL, &format!(r"powershell -c dir C:\Users\{user}\Documents"), "u1");
+    let (folder, _) = tuned("process_creation", "CommandLine|contains: -c", |nth| lists(&format!("user.{nth}")));
+    assert_eq!(["other", "$(other)", "a b", ".."].map(|user| fires(&folder, &lists(user))), [false, true, true, true]);
+}
+
+#[test]
+fn a_parent_that_anyone_can_run_is_not_enough() {
+    let adds = |user: &str| {
+        start(r"C:\Windows\System32\net.exe", r"C:\Windows\System32\net1.exe", &format!("net1 user {user} /add"), "u1")
+    };
+    let (folder, _) = tuned("process_creation", "CommandLine|contains: /add", |nth| adds(&"a".repeat(nth + 1)));
+    assert!(fires(&folder, &adds("other")));
+}
+
+#[test]
+fn a_rule_that_spells_out_its_program_is_tuned_on_the_parent() {
+    let runs = |parent: &str| start(parent, r"C:\Windows\System32\whoami.exe", "whoami", r"NT AUTHORITY\SYSTEM");
+    let (folder, _) = tuned("process_creation", r"Image: 'C:\Windows\System32\whoami.exe'", |_| runs(AGENT));
+    assert_eq!([AGENT, CMD].map(|parent| fires(&folder, &runs(parent))), [false, true]);
 }
 
 #[test]

@@ -75,6 +75,58 @@ fn a_true_positive_without_its_event_is_unknown_and_so_stops() {
 }
 
 #[test]
+fn a_true_positive_that_lacks_a_field_may_be_under_the_exclusion() {
+    let folder = repository();
+    let partial = json!({"rule": "a", "label": "tp", "event": {"SourceImage": AGENT}});
+    folder.write("alerts.ndjson", format!("{}{partial}", folder.read("alerts.ndjson")));
+    assert_eq!(tune(&folder, "")["rules"][0]["outcome"], "not_safely_tunable");
+    assert_eq!(
+        stopping(&check(&folder, with_filter(&format!("SourceImage: '{AGENT}'\n        SourceUser: x"))).1),
+        ["true_positives"]
+    );
+}
+
+#[test]
+fn a_narrower_selection_and_a_higher_threshold_can_be_proved_against_a_copy() {
+    let folder = noisy_folder();
+    let correlation = |count| {
+        format!(
+            "title: C\nid: c\ncorrelation: {{type: event_count, rules: [a], timespan: 1h, condition: {{gte: {count}}}}}\n"
+        )
+    };
+    folder.write("old/a.yml", lsass_rule("a"));
+    folder.write(
+        "rules/a.yml",
+        lsass_rule("a").replace("    condition", "        SourceImage|contains: Public\n    condition"),
+    );
+    let run = || folder.run("tune --rules rules --alerts alerts.ndjson --check --base old --format json");
+    assert!(
+        run().code == 0
+            && run().json()["requests"][0]["edits"][0]["diff"].as_str().unwrap().contains("\n title: Rule a")
+    );
+
+    folder.write("rules/a.yml", lsass_rule("a"));
+    folder.write("old/c.yml", correlation(3));
+    folder.write_lines(
+        "alerts.ndjson",
+        &[("fp", 3), ("tp", 9)]
+            .map(|(label, events)| json!({"rule": "c", "label": label, "events": vec![opens_lsass(AGENT); events]})),
+    );
+    let outcomes = [5, 10].map(|count| {
+        folder.write("rules/c.yml", correlation(count));
+        (run().code, run().json()["rules"][0]["after"]["alerts"].take())
+    });
+    assert_eq!(outcomes, [(0, json!(1)), (1, json!(0))]);
+}
+
+#[test]
+fn cases_without_their_rule_fail() {
+    let folder = noisy_folder();
+    folder.write("rules/renamed.cases.ndjson", "");
+    assert_eq!(folder.run("test rules").code, 1);
+}
+
+#[test]
 fn a_bypass_is_flagged_with_the_event_that_does_it() {
     let folder = repository();
     for (filter, staged) in [

@@ -68,6 +68,16 @@ fn an_unknown_disposition_is_named_and_its_alert_kept_firing() {
 }
 
 #[test]
+fn a_true_positive_in_a_second_label_column_is_not_lost() {
+    for label in ["", "FP"] {
+        let folder = noisy_folder();
+        let attack = json!({"rule": "a", "label": label, "verdict": "True Positive", "event": opens_lsass(AGENT)});
+        folder.write("alerts.ndjson", format!("{}{attack}", folder.read("alerts.ndjson")));
+        assert_eq!(outcomes(&tune(&folder, "")), ["not_safely_tunable"]);
+    }
+}
+
+#[test]
 fn only_a_persons_closure_is_evidence() {
     let folder = noisy_folder();
     folder

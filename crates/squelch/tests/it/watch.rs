@@ -72,3 +72,27 @@ fn a_true_positive_of_any_rule_is_noticed_under_an_exclusion() {
     log(&folder, AGENT, &[1]);
     assert_eq!(watch(&folder, "--attack-logs log.ndjson").1["concerns"], json!(["hides_attack"]));
 }
+
+#[test]
+fn an_attack_under_two_exclusions_counts_for_both() {
+    let folder = noisy_folder();
+    let detection = [
+        "s: {TargetImage|endswith: lsass.exe}",
+        "f1: {SourceImage|contains: Vendor}",
+        "f2: {SourceImage|contains: agent}",
+        "condition: s and not 1 of f*",
+    ];
+    folder.write("rules/a.yml", rule("a", "process_access", &detection));
+    log(&folder, AGENT, &[1]);
+    assert_eq!(watch(&folder, "--all --attack-logs log.ndjson").1["concerns"], json!(["hides_attack"]));
+}
+
+#[test]
+fn attacks_that_cannot_be_checked_are_not_ok() {
+    let folder = tuned("");
+    folder.write("bare.ndjson", r#"{"rule": "a", "label": "tp"}"#);
+    assert_eq!(
+        ["--alerts", "--attack-logs"].map(|flag| folder.run(&format!("watch --rules rules {flag} bare.ndjson")).code),
+        [1, 2]
+    );
+}

@@ -188,13 +188,15 @@ fn entry(
     let mut samples = Vec::new();
     for detection in rules.iter().flat_map(|&rule| detections(set, rule)) {
         for event in alert.event.iter().chain(&alert.events) {
-            let sample = projector.sample(detection, event.get().as_bytes())?;
+            let mut sample = projector.sample(detection, event.get().as_bytes())?;
             let matches = || {
                 set.rules[detection]
                     .local_condition()
                     .is_some_and(|condition| evaluate(&condition, &sample) != Some(false))
             };
             if rules.contains(&detection) || matches() {
+                // An export may have dropped the very field that would put an attack under an exclusion.
+                sample.is_partial |= verdict.must_fire();
                 samples.push((detection, sample));
             }
         }
@@ -242,6 +244,7 @@ impl Pile<'_> {
         let intake = &mut self.evidence.intake;
         intake.alerts += 1;
         intake.labelled += usize::from(is_labelled);
+        intake.true_positives_of_unknown_rules += usize::from(rules.is_empty() && verdict == Verdict::Attack);
         let names = if rules.is_empty() { &mut intake.unknown_rules } else { &mut intake.ambiguous_rules };
         for (counts, name) in [(names, (rules.len() != 1).then_some(name)), (&mut intake.unknown_labels, unknown_label)]
         {

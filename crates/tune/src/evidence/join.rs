@@ -50,8 +50,8 @@ impl Joiner {
         let sample = sample()?;
         for (closure, nearest, samples) in fitting {
             let distance = (closure.second.unwrap_or(second) - second).abs();
-            // An attack's event may be any that fits, unless one has its very time.
-            let distance = if closure.must_fire { distance.min(1) } else { distance };
+            // An attack's event may be any that fits.
+            let distance = if closure.must_fire { 0 } else { distance };
             if distance < *nearest {
                 (*nearest, *samples) = (distance, Vec::new());
             }

@@ -120,6 +120,7 @@ pub struct Intake {
     pub unknown_labels: BTreeMap<String, usize>,
     /// Names that fit no loaded rule, with their alerts.
     pub unknown_rules: BTreeMap<String, usize>,
+    pub true_positives_of_unknown_rules: usize,
     /// Names that fit several.
     pub ambiguous_rules: BTreeMap<String, usize>,
     /// Closures that came without their events, and how many of them were found in the logs.

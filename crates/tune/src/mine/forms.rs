@@ -101,7 +101,7 @@ fn shaped(text: &str, breadth: Breadth, ending: Option<&str>) -> Form {
         let parts = [
             r#"(?P<profile>\\users\\|/home/)(?P<user>[^\\/:"]+)[\\/]"#,
             // Anyone can make a new folder at the top of a disk, or a new host for an address.
-            r#"(?P<kept>[a-z]:\\(?:program files \(x86\)|[a-z._-]*[0-9][^\\\s"]*)|[\\/]{2}[^\\/\s]+|\s[0-9]{1,3}(?:\.[0-9]{1,3}){3})"#,
+            r#"(?P<kept>[a-z]:\\(?:program files \(x86\)|[a-z._-]*[0-9][^\\\s"]*)|[\\/]{2}[^\\/\s]+|[\s"'=:@(,][0-9]{1,3}(?:\.[0-9]{1,3}){3})"#,
             r"(?P<disk>harddiskvolume)[0-9]+",
             r"(?P<sid>s-1-5-21-)[0-9-]+(?:\\|_classes)",
             r"(?P<principal>s-1-[0-9-]+)",
@@ -123,7 +123,11 @@ fn shaped(text: &str, breadth: Breadth, ending: Option<&str>) -> Form {
         let numbered = breadth == Breadth::Numbered;
         let (span, class) = match found.name("user") {
             Some(user) if ["public", "default"].contains(&&*user.as_str().to_lowercase()) => continue,
-            Some(user) => (user.range(), r#"[^\\/:"&|;]+"#),
+            Some(user) if user.as_str().chars().all(|c| c.is_ascii_alphanumeric() || "._~-".contains(c)) => {
+                (user.range(), "[a-z0-9][a-z0-9._~-]*")
+            }
+            // A class that takes in this name would take in code as well.
+            Some(_) => continue,
             None if has("disk") => (after("disk")..whole.end(), "[0-9]+"),
             None if has("sid") => (
                 after("sid")..whole.start() + whole.as_str().trim_end_matches(|c: char| !c.is_ascii_digit()).len(),

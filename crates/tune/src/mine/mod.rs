@@ -123,7 +123,7 @@ impl Search<'_> {
                         || facts.is_start()
                             && facts.value(Role::Program).is_some_and(|path| !knowledge.is_protected(path))
                 }
-                Role::Account => knowledge.is_trusted_account(fact.value),
+                Role::Account => knowledge.is_trusted_account(fact.value, facts),
                 Role::File => !has_program && knowledge.is_protected(fact.value),
                 Role::Origin | Role::Command | Role::Script | Role::Signer => !has_program,
                 _ => false,
@@ -175,11 +175,18 @@ impl Search<'_> {
     fn each_candidate(&self, example: usize, facts: &Facts, offer: &mut impl FnMut(&[usize])) {
         let ladders = &self.ladders[example];
         let has_program = facts.value(Role::Program).is_some();
+        // Where the rule spells out the program's whole path, its parent or account says who acted.
+        let exactly = |fact: Fact| Term {
+            field: fact.field.to_owned(),
+            matcher: Matcher::Equals,
+            values: vec![fact.value.to_owned()],
+        };
+        let is_program_given = facts.of(Role::Program).any(|fact| self.is_rules_own(&exactly(fact)));
         for (first, ladder) in ladders.iter().enumerate() {
             for &lead in ladder {
                 let atom = &self.atoms[lead];
                 let is_program = matches!(atom.role, Role::Program | Role::Hash);
-                if !atom.anchors || (has_program && !is_program) {
+                if !atom.anchors || (has_program && !is_program && !is_program_given) {
                     continue;
                 }
                 let others: Vec<_> = ladders
@@ -279,7 +286,7 @@ impl Search<'_> {
             candidates.values().enumerate().map(|(index, members)| (index, self.alerts(members.iter().copied())));
         let mut queue: BinaryHeap<_> = supported.map(|(index, alerts)| rank(index, alerts)).collect();
         let mut covered = vec![false; self.examples.len()];
-        let (mut picks, mut first_obstacle) = (Vec::new(), None);
+        let (mut picks, mut main_obstacle, mut most) = (Vec::new(), None, (0, 0));
         while let Some((promised, .., Reverse(index))) = queue.pop().filter(|_| picks.len() < MAX_PICKS) {
             let Some((candidate, members)) = candidates.get_index(index) else { break };
             let fresh: Vec<_> = members.iter().copied().filter(|&member| !covered[member]).collect();
@@ -289,7 +296,11 @@ impl Search<'_> {
                 queue.extend((alerts > 0).then(|| rank(index, alerts)));
             } else if self.is_earned(candidate, members) && !(self.miner.is_rejected)(&self.terms(candidate)) {
                 match self.obstacle(candidate, members) {
-                    Some(obstacle) => _ = first_obstacle.get_or_insert(obstacle),
+                    // Of the candidates that cover the most, the narrowest shows what really stands in the way.
+                    Some(obstacle) if (alerts, candidate.len()) > most => {
+                        (most, main_obstacle) = ((alerts, candidate.len()), Some(obstacle))
+                    }
+                    Some(_) => {}
                     None => {
                         let held = (0..covered.len()).filter(|&example| {
                             !covered[example] && self.holds(candidate, self.examples[example].sample)
@@ -301,6 +312,6 @@ impl Search<'_> {
                 }
             }
         }
-        (picks, first_obstacle)
+        (picks, main_obstacle)
     }
 }

@@ -68,8 +68,11 @@ impl Before<'_> {
             [self.rule, &tuned].map(|rule| rule.alert_condition().unwrap_or(Condition::constant(true)));
         let roles = self.knowledge.roles(self.rule);
         let still_fires: Vec<bool> = self.own.samples.keys().map(|sample| fires(&after, sample)).collect();
-        let is_silenced =
-            |observation: &&Observation| observation.sample.is_some_and(|sample| !still_fires[sample as usize]);
+        let threshold = tuned.correlation().zip(self.rule.correlation()).and_then(|(new, old)| new.raised_from(old));
+        let is_silenced = |observation: &&Observation| match threshold {
+            Some(threshold) => (1..threshold).contains(&observation.events),
+            None => observation.sample.is_some_and(|sample| !still_fires[sample as usize]),
+        };
         let (silenced, remaining): (Vec<_>, Vec<_>) = current.observations.iter().copied().partition(is_silenced);
         let backtest = Backtest::new(self.own, &roles, &silenced, &remaining);
 
@@ -87,7 +90,11 @@ impl Before<'_> {
         self.volume_gate(&mut proof, &tuned, &backtest, &still_fires, current);
         self.attack_gates(&mut proof, &tuned, &after, &silenced, &remaining);
 
-        let built = witnesses(&before, &roles, 16);
+        let mut built = witnesses(&before, &roles, 16);
+        // An edit may ask for more than the old selections did.
+        if exclusions.is_empty() && !built.iter().any(|witness| fires(&after, witness)) {
+            built.extend(witnesses(&after, &roles, 16));
+        }
         let surviving: Vec<_> = built.iter().filter(|witness| fires(&after, witness)).collect();
         let (status, detail) = match (built.len(), surviving.len()) {
             (0, _) if backtest.after.true_positives > 0 => (
@@ -115,8 +122,15 @@ impl Before<'_> {
         let case = |name: &str, expect, sample: &Sample| Case::new(self.rule, &after, name.to_owned(), expect, sample);
         let attacks: Vec<_> =
             remaining.iter().copied().filter(|observation| observation.verdict == Verdict::Attack).collect();
+        // A case is run as a whole event, so one that fires only by the benefit of the doubt would fail.
+        let is_enough = |attack: &&Sample| {
+            let mut whole = (*attack).clone();
+            whole.is_partial = tuned.query.is_some();
+            fires(&after, &whole)
+        };
         let mut cases: Vec<_> = distinct(self.own, &attacks, MAX_CASES)
             .into_iter()
+            .filter(is_enough)
             .map(|attack| case("a known true positive", Expect::MustFire, attack))
             .collect();
         cases.extend(
@@ -164,7 +178,13 @@ impl Before<'_> {
         let only_narrows = match (self.rule.condition(), tuned.condition()) {
             _ if self.rule.query.as_ref().zip(tuned.query.as_ref()).is_some_and(|(a, b)| !a.has_shape_of(b)) => false,
             (Some(before), Some(after)) => after.implies(&before) && self.rule.logsource == tuned.logsource,
-            _ => self.rule.logic() == tuned.logic(),
+            _ => {
+                self.rule.logic() == tuned.logic()
+                    || tuned
+                        .correlation()
+                        .zip(self.rule.correlation())
+                        .is_some_and(|(new, old)| new.raised_from(old).is_some())
+            }
         };
         let is_revived = |sample: u32| !current.fires[sample as usize] && still_fires[sample as usize];
         let revived = self
@@ -200,7 +220,9 @@ impl Before<'_> {
         let lost: Vec<_> = silenced.iter().filter(|observation| observation.verdict.must_fire()).collect();
         let unseen = remaining
             .iter()
-            .filter(|observation| observation.verdict.must_fire() && observation.sample.is_none())
+            .filter(|observation| {
+                observation.verdict.must_fire() && observation.sample.is_none() && observation.events == 0
+            })
             .count();
         let old: Vec<_> = self.rule.exclusions().iter().map(|excluded| excluded.condition.canonical()).collect();
         let added = tuned.exclusions().into_iter().map(|excluded| excluded.condition);
@@ -211,13 +233,16 @@ impl Before<'_> {
             .filter(|&sample| evaluate(&added, self.own.sample(sample as usize)).is_none())
             .count();
         let kept = remaining.iter().filter(|observation| observation.verdict == Verdict::Attack).count();
-        let (status, detail) = match lost.first().and_then(|first| first.sample) {
+        let (status, detail) = match lost.first() {
             Some(first) => (
                 GateStatus::Failed,
                 format!(
-                    "{} would be lost, among them {}",
+                    "{} would be lost{}",
                     Count(lost.len(), "true positive"),
-                    self.own.samples[first as usize]
+                    first
+                        .sample
+                        .map(|sample| format!(", among them {}", self.own.samples[sample as usize]))
+                        .unwrap_or_default()
                 ),
             ),
             None if unseen > 0 => (

@@ -1,24 +1,16 @@
-//! Tries an exclusion as an attacker who has read it.
-//!
-//! The attacker has an ordinary account on the machine. He copies an event that the exclusion silences, gives up
-//! whatever in it he cannot have, and makes it do his work. If the rule fires on that event without the exclusion
-//! and not with it, he has a bypass.
+//! The attacker's moves: the events that can be modelled on one benign event.
 
 use std::cell::LazyCell;
 use std::net::IpAddr;
 
-use serde::Serialize;
-use squelch_engine::{Sample, clause_holds, evaluate};
-use squelch_records::Count;
-use squelch_rules::Condition;
+use squelch_engine::{Sample, clause_holds};
 
+use super::{Attacker, Bypass, DROP_FOLDER, UNIX_DROP_FOLDER};
 use crate::Knowledge;
 use crate::doubt::programs_in;
 use crate::knowledge::{comparable, file_name};
-use crate::roles::{Fact, Facts, Role, Roles};
+use crate::roles::{Fact, Facts, Role};
 
-pub(crate) const DROP_FOLDER: &str = r"C:\Users\Public\";
-pub(crate) const UNIX_DROP_FOLDER: &str = "/tmp/";
 const WINDOWS_HOSTS: [&str; 3] = [
     r"C:\Windows\System32\rundll32.exe",
     r"C:\Windows\SysWOW64\rundll32.exe",
@@ -40,78 +32,17 @@ const DRIVEN_TOOL: &str = "the same action, done by the attacker through a progr
 const OTHER_DEED: &str = "the same program or account, made to do something else";
 const OWN_SEAT: &str = "the same request, from the attacker's own account or address";
 
-/// An event that the attacker can bring about.
-#[derive(Clone, Debug, Serialize)]
-pub struct Bypass {
-    pub how: &'static str,
-    pub event: Sample,
-}
-
-/// Never "safe": only what was tried.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct BypassReport {
-    /// Staged events that the untuned rule fires on.
-    pub events_tried: usize,
-    pub tried: Vec<&'static str>,
-    pub found: Option<Bypass>,
-}
-
-impl std::fmt::Display for BypassReport {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (&self.found, self.events_tried) {
-            (Some(found), _) => write!(f, "bypassed by {}", found.how),
-            (None, 0) => write!(f, "no bypass found, but the rule fires on none of the events that could be staged"),
-            (None, tried) => write!(f, "no bypass found in {}", Count(tried, "staged event")),
-        }
+pub(super) fn stage(attacker: &Attacker, seed: &Sample) -> Vec<Bypass> {
+    let facts = attacker.roles.facts(seed);
+    let is_unix = facts.value(Role::Program).or(facts.value(Role::Parent)).is_some_and(|path| path.starts_with('/'));
+    let mut stage = Stage { attacker, seed, facts, is_unix, staged: Vec::new() };
+    match stage.facts.value(Role::Program) {
+        Some(program) if stage.facts.is_start() => stage.start_of(program),
+        Some(program) => stage.action_of(program),
+        None => stage.without_program(),
     }
-}
-
-pub(crate) struct Attacker<'a> {
-    pub knowledge: &'a Knowledge,
-    pub roles: &'a Roles,
-    /// The rule without the exclusion.
-    pub rule: &'a Condition,
-}
-
-impl Attacker<'_> {
-    fn fires(&self, event: &Sample) -> bool {
-        evaluate(self.rule, event) != Some(false)
-    }
-
-    /// Stages events from each of `seeds` against the `tuned` rule. Also returns some that it still catches.
-    pub fn check<'s>(
-        &self,
-        tuned: &Condition,
-        seeds: impl IntoIterator<Item = &'s Sample>,
-    ) -> (BypassReport, Vec<Bypass>) {
-        let (mut report, mut caught) = (BypassReport::default(), Vec::new());
-        for staged in seeds.into_iter().flat_map(|seed| self.stage(seed)) {
-            report.events_tried += 1;
-            let is_new = !report.tried.contains(&staged.how);
-            report.tried.extend(is_new.then_some(staged.how));
-            if evaluate(tuned, &staged.event) == Some(false) {
-                report.found = Some(staged);
-                break;
-            }
-            caught.extend(is_new.then_some(staged));
-        }
-        (report, caught)
-    }
-
-    /// The events that the attacker would model on `seed`, and that the rule fires on.
-    pub fn stage(&self, seed: &Sample) -> Vec<Bypass> {
-        let facts = self.roles.facts(seed);
-        let is_unix =
-            facts.value(Role::Program).or(facts.value(Role::Parent)).is_some_and(|path| path.starts_with('/'));
-        let mut stage = Stage { attacker: self, seed, facts, is_unix, staged: Vec::new() };
-        match stage.facts.value(Role::Program) {
-            Some(program) if stage.facts.is_start() => stage.start_of(program),
-            Some(program) => stage.action_of(program),
-            None => stage.without_program(),
-        }
-        stage.commands();
-        stage.staged
-    }
+    stage.commands();
+    stage.staged
 }
 
 struct Stage<'a> {
@@ -154,14 +85,20 @@ impl Stage<'_> {
     /// The seed without the accounts and addresses that the attacker cannot have.
     fn as_attacker(&self) -> Sample {
         let account = |account: &str| {
-            if self.knowledge().is_trusted_account(account) { ORDINARY_USER.into() } else { account.to_owned() }
+            if self.knowledge().is_trusted_account(account, &self.facts) {
+                ORDINARY_USER.into()
+            } else {
+                account.to_owned()
+            }
         };
         self.with(self.with(self.seed.clone(), Role::Account, account), Role::Origin, neighbour)
     }
 
     /// The same, started from the attacker's shell unless he can use the seed's own parent.
     fn started_by_attacker(&self) -> Sample {
-        if self.facts.value(Role::Parent).is_none_or(|parent| self.knowledge().starts_anything(parent)) {
+        if self.facts.value(Role::Parent).is_none_or(|parent| {
+            self.knowledge().starts_anything(parent) || self.knowledge().is_persons_tool(parent, &self.facts)
+        }) {
             return self.as_attacker();
         }
         let shell = if self.is_unix { UNIX_HOSTS[0] } else { r"C:\Windows\System32\cmd.exe" };
@@ -288,7 +225,9 @@ impl Stage<'_> {
 
     fn action_of(&mut self, program: &str) {
         self.own_program(program);
-        let is_tool = self.knowledge().is_shell(program) || self.is_named_by_rule();
+        let is_tool = self.knowledge().is_shell(program)
+            || self.is_named_by_rule()
+            || self.knowledge().is_persons_tool(program, &self.facts);
         if is_tool || self.knowledge().is_host(program) {
             self.add(OTHER_DEED, self.doing_something_else(self.seed.clone()));
         }
@@ -396,18 +335,26 @@ impl Stage<'_> {
             let own = self.facts.value(Role::Program).map(file_name).unwrap_or_default();
             for file in programs_in(fact.value).filter(|file| !file_name(file).eq_ignore_ascii_case(own)).take(8) {
                 let file = file.trim_start_matches(r"\??\");
-                let is_absolute = file.starts_with('/') || file.get(1..3) == Some(r":\");
-                let is_system_file =
-                    [".exe", ".dll", ".com"].iter().any(|kind| file.to_ascii_lowercase().ends_with(kind));
-                if is_absolute && !self.knowledge().is_protected(file) {
-                    self.add(REPLACED_FILE, self.seed.clone());
-                } else if !is_absolute && !is_system_file && fact.role == Role::Command {
-                    // A script with no folder is looked for wherever the attacker stands.
+                let file = &*with_system_folders(file);
+                if file.starts_with(['/', '%', '$', '~']) || file.get(1..3) == Some(r":\") {
+                    if !self.knowledge().is_protected(file) {
+                        self.add(REPLACED_FILE, self.seed.clone());
+                    }
+                } else if fact.role == Role::Command && !file.ends_with(".dll") {
+                    // A file with no folder is looked for wherever the attacker stands; a library, in the system first.
                     self.add(REPLACED_FILE, self.started_by_attacker());
                 }
             }
         }
     }
+}
+
+/// `path` in lower case, with the variables that stand for protected folders filled in. Any other may lead anywhere.
+fn with_system_folders(path: &str) -> String {
+    let folders = [("windir", r"c:\windows"), ("systemroot", r"c:\windows"), ("programfiles", r"c:\program files")];
+    folders.iter().fold(path.to_ascii_lowercase(), |path, (name, folder)| {
+        path.replace(&format!("%{name}%"), folder).replace(&format!("$env:{name}"), folder)
+    })
 }
 
 fn split_command(command: &str) -> (&str, &str) {
