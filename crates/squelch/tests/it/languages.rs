@@ -95,7 +95,8 @@ fn falcon_rows_are_tuned_and_explained() {
 #[test]
 fn a_field_is_written_as_the_alert_spells_it() {
     for field in ["user", "User"] {
-        let folder = folder_with(splunk("op=Put"), |_| json!({"op": "Put", field: "svc-ci"}), json!({"op": "Put"}));
+        let folder =
+            folder_with(splunk("op=Put"), |_| json!({"op": "Put", field: "svc-ci"}), json!({"op": "Put", field: "u1"}));
         assert!(tuned(&folder).contains(&format!(r#"NOT ({field}="svc-ci")"#)));
     }
 }
@@ -122,7 +123,8 @@ fn a_rule_with_no_safe_place_says_why() {
 
 #[test]
 fn only_sigma_gets_separate_filters() {
-    let folder = folder_with(splunk("op=Put"), |_| json!({"op": "Put", "user": "svc-ci"}), json!({"op": "Put"}));
+    let folder =
+        folder_with(splunk("op=Put"), |_| json!({"op": "Put", "user": "svc-ci"}), json!({"op": "Put", "user": "u1"}));
     let result = tune(&folder, "--filter --write");
     assert_eq!((&result["rules"][0]["outcome"], &result["requests"]), (&json!("stopped"), &json!([])));
     assert_eq!(folder.read("rules/r.yml"), splunk("op=Put"));

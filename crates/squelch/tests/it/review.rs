@@ -102,7 +102,7 @@ fn a_narrower_selection_and_a_higher_threshold_can_be_proved_against_a_copy() {
     let run = || folder.run("tune --rules rules --alerts alerts.ndjson --check --base old --format json");
     assert!(
         run().code == 0
-            && run().json()["requests"][0]["edits"][0]["diff"].as_str().unwrap().contains("\n title: Rule a")
+            && run().json()["requests"][0]["edits"][0]["diff"].as_str().unwrap().contains("\n     selection:")
     );
 
     folder.write("rules/a.yml", lsass_rule("a"));
