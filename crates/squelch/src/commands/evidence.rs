@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use squelch_forge::Checkout;
 use squelch_records::{Count, Label, LogSource};
 use squelch_rules::{Condition, RuleSet};
 use squelch_store::AlertFilter;
 use squelch_tune::{Evidence, Gatherer, Intake, Knowledge};
 
+use super::repository::required;
 use crate::console::{self, some_of};
 use crate::settings::Settings;
 
@@ -43,12 +45,20 @@ pub struct Sources {
     #[arg(long, value_name = "SOURCE")]
     logsource: Option<LogSource>,
 
-    /// Leave out the benign alerts from before each rule's last real change in git
+    /// Leave out the benign alerts from before each rule's last real change in git, as --data does
     #[arg(long)]
-    pub since_change: bool,
+    since_change: bool,
 }
 
 impl Sources {
+    /// Whether benign alerts count only from each rule's last change. A store's do, if the rules have a history.
+    pub fn is_split(&self, checkout: Option<&Checkout>) -> Result<bool> {
+        if self.since_change {
+            required(checkout, "--since-change")?;
+        }
+        Ok(self.since_change || self.data.is_some())
+    }
+
     /// `also` has other versions of some rules that the evidence must serve too.
     pub fn gather(
         &self,

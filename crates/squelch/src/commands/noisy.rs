@@ -33,14 +33,9 @@ impl Noisy {
         let set = load_rules(std::slice::from_ref(&self.rules), &settings)?;
         let mut evidence = self.sources.gather(&set, &[], &settings.knowledge()?, &settings)?;
         let checkout = repository::checkout(&self.rules, &settings)?;
-        let checkout = if self.sources.since_change {
-            Some(repository::required(checkout.as_ref(), "--since-change")?)
-        } else {
-            checkout.as_ref()
-        };
-        let changes = checkout.map(|checkout| {
-            repository::last_changes(checkout, &set, &mut evidence, self.sources.since_change, &settings)
-        });
+        let is_split = self.sources.is_split(checkout.as_ref())?;
+        let changes =
+            checkout.map(|checkout| repository::last_changes(&checkout, &set, &mut evidence, is_split, &settings));
         let changes = changes.transpose()?.unwrap_or_default();
         let ranked = rank(&set, &evidence);
 

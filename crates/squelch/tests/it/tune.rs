@@ -239,6 +239,22 @@ fn alternatives_count_the_attacks_that_they_would_hide() {
 }
 
 #[test]
+fn a_stores_closures_count_from_the_rules_last_change() {
+    let folder = noisy_folder();
+    let ago = |days: i64| (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * days)).to_string();
+    let mut closures = alerts("a", "false_positive", 9, |_| opens_lsass(AGENT));
+    closures.iter_mut().zip(0..).for_each(|(closure, nth)| closure["time"] = ago(1 + 2 * nth).into());
+    folder.write_lines("alerts.ndjson", &closures);
+    commit_rules(&folder);
+    folder.write("rules/a.yml", lsass_rule("a").replace(r"'\lsass", "'lsass"));
+    git_as(&folder, "tester", &ago(12), &["commit", "--all", "--message=Edit"]);
+    folder.run("import alerts.ndjson --data store");
+    assert_eq!(folder.run("noisy --rules rules --data store --format json").json()["rules"][0]["benign"], 6);
+    let tuned = folder.run("tune --rules rules --data store --format json").json();
+    assert_eq!(tuned["rules"][0]["before"]["benign"], 6, "{tuned}");
+}
+
+#[test]
 fn only_a_real_change_by_a_person_splits_the_history() {
     let folder = noisy_folder();
     folder.write("squelch.toml", "[tune]\nbot_authors = ['bot']\n");

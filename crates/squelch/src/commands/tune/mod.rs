@@ -105,8 +105,10 @@ impl Tune {
         let also: Vec<_> =
             edited.iter().filter_map(|(rule, edited)| Some((*rule, (*edited)?.alert_condition()?))).collect();
         let mut evidence = self.sources.gather(set, &also, &knowledge, &settings)?;
-        if self.sources.since_change {
-            repository::last_changes(required(checkout, "--since-change")?, set, &mut evidence, true, &settings)?;
+        if self.sources.is_split(checkout)?
+            && let Some(checkout) = checkout
+        {
+            repository::last_changes(checkout, set, &mut evidence, true, &settings)?;
         }
         let git_user = checkout
             .map(|checkout| checkout.repo.user())
