@@ -130,7 +130,10 @@ fn walk_value<V: Visitor>(
         Peek::Object | Peek::Array if depth == MAX_DEPTH => {
             return Err(Fault::Other("the record nests more than 128 deep"));
         }
-        Peek::Object => walk_object(json, visitor, place, in_list, depth + 1)?,
+        Peek::Object => {
+            let place = element_name(json).map_or(place, |name| visitor.enter(place, &name, in_list));
+            walk_object(json, visitor, place, in_list, depth + 1)?;
+        }
         Peek::Array => {
             if walk_list(json, visitor, place, depth + 1)? {
                 return Ok(());
@@ -140,6 +143,14 @@ fn walk_value<V: Visitor>(
     }
     visitor.value(place, start..json.current_index());
     Ok(())
+}
+
+/// The name in the object ahead, if it is XML's `<Data Name="Image">x</Data>` as `{"@Name": "Image", "#text": "x"}`.
+fn element_name(json: &Jiter) -> Option<Vec<u8>> {
+    let mut ahead = json.clone();
+    ahead.next_object_bytes().ok()?.filter(|key| *key == b"@Name")?;
+    let name = ahead.next_bytes().ok()?.to_vec();
+    (ahead.next_key_bytes().ok()?? == b"#text").then_some(name)
 }
 
 /// Returns whether the list had elements.

@@ -28,7 +28,8 @@ pub(crate) struct Vocabulary {
 fn slot_key(name: &str) -> String {
     // A leading underscore marks a collector's own field, such as Zeek's `_path` beside `path`.
     // LogScale marks a tag with `#`, and Splunk a list with `{}`; the event that they came from has neither.
-    let name = name.trim_start_matches('#').replace("{}", "");
+    // XML rendered as JSON may mark an attribute with `@`.
+    let name = name.trim_start_matches('#').replace("{}", "").replace(".@", ".");
     let kept = name.char_indices().filter(|&(at, c)| c != ' ' && (c != '_' || at == 0));
     kept.flat_map(|(_, c)| c.to_lowercase()).collect()
 }

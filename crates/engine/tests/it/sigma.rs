@@ -45,6 +45,7 @@ fn every_shape_of_a_process_start_is_matched() {
     let events = [
         r#"{"Channel": "microsoft-windows-sysmon/operational", "EventID": "1", "Image": "C:\\a.exe", "User": "D\\u"}"#,
         r##"{"Event": {"System": {"Channel": "Microsoft-Windows-Sysmon/Operational", "EventID": {"#attributes": {"Qualifiers": 0}, "#text": 1}}, "EventData": {"Image": "C:\\a.exe", "User": "D\\u"}}}"##,
+        r##"{"Event": {"System": {"Channel": "Microsoft-Windows-Sysmon/Operational", "EventID": "1"}, "EventData": {"Data": [{"@Name": "Image", "#text": "C:\\a.exe"}, {"@Name": "User", "#text": "D\\u"}]}}}"##,
         r#"{"log_name": "Microsoft-Windows-Sysmon/Operational", "event_id": 1, "user": {"name": "SYSTEM"}, "event_data": {"Image": "C:\\a.exe", "User": "D\\u"}}"#,
         r#"{"winlog": {"channel": "Microsoft-Windows-Sysmon/Operational", "event_id": "1"}, "process": {"executable": "C:\\a.exe"}, "user": {"domain": "D", "name": "u"}}"#,
         r#"{"Channel": "Security", "EventID": 4688.0, "NewProcessName": "C:\\a.exe", "SubjectDomainName": "D", "SubjectUserName": "u", "TargetUserName": "-"}"#,
@@ -58,7 +59,7 @@ fn every_shape_of_a_process_start_is_matched() {
             r"s: {Image: 'C:\a.exe', User: 'D\u'}, condition: s",
             &events
         ),
-        [1, 2, 3, 4, 5]
+        [1, 2, 3, 4, 5, 6]
     );
 }
 
