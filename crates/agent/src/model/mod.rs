@@ -17,8 +17,10 @@ pub use self::settings::ModelSettings;
 use self::settings::{Price, Provider};
 use crate::{Bill, Entry, Protocol, Reply, SetupError, Tokens, wait_for};
 
-/// Fewer bytes than a token of prose or JSON usually has, so that estimates err on the high side.
+/// For the context, where a bound would leave most of a small one unused. Prose and JSON usually have more.
 const BYTES_PER_TOKEN: u64 = 2;
+/// Room for what a provider adds to a prompt, such as its instructions on tools.
+const PROVIDER_TOKENS: u64 = 2_000;
 
 /// A provider, with its first model and the fallback.
 pub(crate) struct Model {
@@ -32,7 +34,8 @@ pub(crate) struct Request {
     pub model: String,
     price: Price,
     body: Value,
-    /// The most that the call is expected to use.
+    bytes: u64,
+    /// The most that the call can use.
     most: Tokens,
     turn: usize,
 }
@@ -126,17 +129,40 @@ impl Model {
     pub fn request(&self, transcript: &[Entry]) -> Option<Request> {
         let refusals = transcript.iter().filter(|entry| matches!(entry, Entry::Refusal { .. })).count();
         let (model, price) = self.choices.get(refusals)?.clone();
-        let body = match self.protocol() {
-            Protocol::Anthropic => anthropic::body(&self.settings, &model, transcript),
-            Protocol::Openai => openai::body(&self.settings, &model, transcript),
-        };
-        let cache_write = body.to_string().len() as u64 / BYTES_PER_TOKEN;
-        let most = Tokens { cache_write, output: self.settings.max_tokens, ..Tokens::default() };
-        Some(Request { model, price, body, most, turn: transcript.iter().filter_map(Entry::reply).count() + 1 })
+        let body = self.body(&model, transcript);
+        let bytes = body.to_string().len() as u64;
+        let most = price.dearest(self.most_prompt_tokens(&model, transcript, bytes), self.settings.max_tokens);
+        let turn = transcript.iter().filter_map(Entry::reply).count() + 1;
+        Some(Request { model, price, body, bytes, most, turn })
+    }
+
+    fn body(&self, model: &str, transcript: &[Entry]) -> Value {
+        match self.protocol() {
+            Protocol::Anthropic => anthropic::body(&self.settings, model, transcript),
+            Protocol::Openai => openai::body(&self.settings, model, transcript),
+        }
+    }
+
+    /// The last prompt that this model has counted, and a token for each byte since: an alert can hold text that dense.
+    fn most_prompt_tokens(&self, model: &str, transcript: &[Entry], bytes: u64) -> u64 {
+        let (mut known, mut unknown_bytes, mut thinking) = (0, bytes, 0);
+        for (position, entry) in transcript.iter().enumerate().rev() {
+            let Entry::Reply { model: author, bill, .. } = entry else { continue };
+            // Hidden thinking comes back as input, however short its signature is.
+            thinking += bill.tokens.output;
+            if author == model && bill.tokens.prompt() > 0 {
+                known = bill.tokens.prompt();
+                unknown_bytes =
+                    bytes.saturating_sub(self.body(model, &transcript[..position]).to_string().len() as u64);
+                break;
+            }
+        }
+        known + unknown_bytes + thinking + PROVIDER_TOKENS
     }
 
     pub fn fits(&self, request: &Request) -> bool {
-        self.settings.context_tokens.is_none_or(|context| request.most.prompt() + request.most.output <= context)
+        let tokens = request.bytes / BYTES_PER_TOKEN + request.most.output;
+        self.settings.context_tokens.is_none_or(|context| tokens <= context)
     }
 
     pub fn call(&self, request: &Request) -> Result<Response, Failure> {

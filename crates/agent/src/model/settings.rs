@@ -93,6 +93,14 @@ impl Price {
             + tokens.cache_write as f64 * self.cache_write.unwrap_or(self.input * 1.25);
         cost.round() as u64
     }
+
+    /// A call of this size, with all of its prompt at the highest of the three prices.
+    pub fn dearest(&self, prompt: u64, output: u64) -> Tokens {
+        let reply = Tokens { output, ..Tokens::default() };
+        let others = [Tokens { cache_write: prompt, ..reply }, Tokens { cache_read: prompt, ..reply }];
+        let dearer = |one, other| std::cmp::max_by_key(one, other, |&tokens| self.cost(tokens));
+        others.into_iter().fold(Tokens { input: prompt, ..reply }, dearer)
+    }
 }
 
 impl ModelSettings {

@@ -3,8 +3,8 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
-use squelch_agent::Stop;
 use squelch_agent::scripted::{ScriptedModel, Step};
+use squelch_agent::{Block, Stop};
 use squelch_store::{Cap, DATABASE_FILE, Store};
 
 use crate::bench::{Bench, echo};
@@ -58,4 +58,31 @@ fn a_prompt_too_long_for_the_context_is_not_sent() {
     (bench.model["max_tokens"], bench.model["context_tokens"]) = (json!(1000), json!(4096));
     assert_eq!(bench.ending(), Err(Stop::Context));
     assert_eq!(model.requests().len(), 1);
+}
+
+#[test]
+fn the_cap_holds_for_a_token_a_byte_at_the_dearest_price() {
+    for price in ["input", "cache_write", "cache_read"] {
+        let model = ScriptedModel::start([]);
+        let mut bench = Bench::new("anthropic", &model.url);
+        bench.lane.blocks = vec![Block { max_chars: 100_000, ..Block::new("alert", Ok(json!("7".repeat(50_000)))) }];
+        let mut prices = json!({"input": 0, "output": 0, "cache_write": 0, "cache_read": 0});
+        prices[price] = json!(10);
+        (bench.model["prices"], bench.agent["run_cap"]) = (json!({"claude-opus-5-6": prices}), json!(0.49));
+        assert_eq!(bench.ending(), Err(Stop::Cap(Cap::Run)), "{price}");
+    }
+}
+
+#[test]
+fn only_what_the_provider_has_not_counted_is_reserved_by_the_byte() {
+    // The script reports about a thousand tokens for any prompt.
+    let model = ScriptedModel::start([echo("a"), echo(&"7".repeat(60_000))]);
+    let mut bench = Bench::new("anthropic", &model.url);
+    bench.lane.blocks = vec![Block { max_chars: 100_000, ..Block::new("alert", Ok(json!("7".repeat(50_000)))) }];
+    bench.model["prices"] = json!({"claude-opus-5-6": {"input": 10, "output": 0, "cache_write": 10}});
+    while model.requests().is_empty() {
+        bench.step();
+    }
+    bench.agent["run_cap"] = json!(0.2);
+    assert_eq!((bench.ending(), model.requests().len()), (Err(Stop::Cap(Cap::Run)), 2));
 }
