@@ -30,7 +30,7 @@ use squelch_triage::Investigator;
 use squelch_triage::gate::Gate;
 
 use api::{Api, Counters};
-pub use intake::Format;
+pub use intake::{Format, from_file};
 pub use settings::ServerSettings;
 pub use thehive::{Imported, TheHiveSync};
 use workers::Workers;
@@ -101,7 +101,7 @@ impl Server {
     pub fn run(mut self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let outbox = [self.webhook.as_ref().map(|_| outbox::WEBHOOK), self.thehive.as_ref().map(|_| outbox::THEHIVE)];
         self.store = self.store.with_outbox(outbox.into_iter().flatten().collect());
-        self.settings.automation_accounts.extend(self.thehive.iter().map(|thehive| thehive.account.clone()));
+        self.settings.count_as_automation(self.thehive.as_ref());
         let sync = |thehive| TheHiveSync::new(thehive, self.store.clone(), self.labels.clone(), self.settings.clone());
         // Blocking clients may not be dropped on an async thread, so this handle outlives the runtime.
         let api = Arc::new(Api {

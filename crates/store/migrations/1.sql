@@ -17,7 +17,9 @@ CREATE TABLE alerts (
     labelled_at BIGINT,
     labelled_with_case BIGINT NOT NULL DEFAULT 0,
     analyst TEXT,
-    note TEXT
+    note TEXT,
+    -- A digest of the last label that came with the alert itself.
+    sent_label TEXT
 );
 CREATE INDEX alerts_new ON alerts (number) WHERE state = 'new';
 CREATE INDEX alerts_of_case ON alerts (case_id, state);

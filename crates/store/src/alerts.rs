@@ -102,7 +102,12 @@ impl NewAlert {
             is_new = self.insert(db, &id)?;
         }
         if let Some(closure) = &self.closure {
-            labels::apply(db, &Target::Alert(id.clone()), closure)?;
+            // A label that was delivered before must not undo a correction made since.
+            let sent = serde_json::to_string(&(closure.label, closure.by, &closure.analyst, &closure.note))?;
+            let is_news = "UPDATE alerts SET sent_label = ?2 WHERE id = ?1 AND COALESCE(sent_label, '') <> ?2";
+            if db.execute(is_news, params![id, digest([sent])])? > 0 {
+                labels::apply(db, &Target::Alert(id.clone()), closure)?;
+            }
         }
         Ok(Accepted { id, is_new })
     }
@@ -170,7 +175,7 @@ pub enum AlertFilter {
 }
 
 impl Store {
-    /// Stores all of `alerts` or none. A redelivery changes nothing but its label, if it has one.
+    /// Stores all of `alerts` or none. A redelivery changes nothing but its label, if it brings another.
     pub fn accept<'a>(&self, alerts: impl IntoIterator<Item = &'a NewAlert>) -> Result<Vec<Accepted>> {
         self.write(|db| alerts.into_iter().map(|alert| alert.accept(db)).collect())
     }

@@ -51,11 +51,11 @@ pub struct Case {
 pub struct CaseFile {
     /// The case as it is now.
     pub case: Case,
-    /// The alerts that this run decides: the first ones, or on re-triage all that were parked. Most severe first.
+    /// The alerts that this run decides: all that no verdict has, parked or handed over. Most severe first.
     pub new_alerts: Vec<Alert>,
     /// How many more new alerts there are than `new_alerts` holds.
     pub left_out: usize,
-    /// Some of the alerts that earlier runs took up.
+    /// Some of the alerts that earlier verdicts decided.
     pub earlier_alerts: Vec<Alert>,
     /// How many alerts the gate skipped as repeats of these.
     pub duplicates: usize,
@@ -93,21 +93,24 @@ impl Store {
     pub fn case_file(&self, run: &Run) -> Result<CaseFile> {
         let id = of_subject(&run.subject)?;
         self.read(|db| {
+            // The next verdict speaks for the alerts of a failed run too, so it must be given them in full.
+            let (decided, earlier_verdict) = outcomes::latest_verdict(db, id)?.unzip();
+            let decided = decided.unwrap_or(0);
             let mut taken_up = |comparison: &str, limit: usize| -> Result<Vec<Alert>> {
                 let rest = format!(
                     "number IN (SELECT number FROM alerts WHERE case_id = ?1 AND state = 'triaged' AND run {comparison} ?2
                      ORDER BY severity DESC, number LIMIT ?3) ORDER BY severity DESC, number"
                 );
-                Ok(alerts::select(db, &rest, params![id, run.id, limit])?.into_iter().map(|one| one.alert).collect())
+                Ok(alerts::select(db, &rest, params![id, decided, limit])?.into_iter().map(|one| one.alert).collect())
             };
-            let (new_alerts, earlier_alerts) = (taken_up("=", MAX_NEW_ALERTS)?, taken_up("<", MAX_EARLIER_ALERTS)?);
-            let count_new = "SELECT COUNT(*) FROM alerts WHERE case_id = ?1 AND state = 'triaged' AND run = ?2";
+            let (new_alerts, earlier_alerts) = (taken_up(">", MAX_NEW_ALERTS)?, taken_up("<=", MAX_EARLIER_ALERTS)?);
+            let count_new = "SELECT COUNT(*) FROM alerts WHERE case_id = ?1 AND state = 'triaged' AND run > ?2";
             let count_duplicates = "SELECT COUNT(*) FROM alerts WHERE case_id = ?1 AND state = 'duplicate'";
             Ok(CaseFile {
                 case: get(db, id)?,
-                left_out: db.number(count_new, params![id, run.id])? as usize - new_alerts.len(),
+                left_out: db.number(count_new, params![id, decided])? as usize - new_alerts.len(),
                 duplicates: db.number(count_duplicates, params![id])? as usize,
-                earlier_verdict: outcomes::latest_verdict(db, id)?,
+                earlier_verdict,
                 new_alerts,
                 earlier_alerts,
             })

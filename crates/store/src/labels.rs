@@ -35,6 +35,8 @@ pub enum Target {
     },
     /// The alerts that came with this case id of their sender's, and happened before the closure.
     SenderCase(String),
+    /// An alert, by id, that its sender has since put in the closed case, if it happened before the closure.
+    Member(String),
 }
 
 impl Store {
@@ -47,13 +49,14 @@ impl Store {
 
 pub(crate) fn apply(db: &mut Transaction, target: &Target, closure: &Closure) -> Result<usize> {
     let time = closure.time.map_or(db.now, Timestamp::as_millisecond);
+    let until = closure.time.map_or(i64::MAX, Timestamp::as_millisecond);
     let (condition, keys) = match target {
         Target::Alert(id) => ("id = ?7", params![id].to_vec()),
         Target::Case { id, through } => ("case_id = ?7 AND number <= ?8", params![id, through].to_vec()),
         Target::SenderCase(case) => {
-            let until = closure.time.map_or(i64::MAX, Timestamp::as_millisecond);
             ("sender_case = ?7 AND (time <= ?8 OR received <= ?8)", params![case, until].to_vec())
         }
+        Target::Member(id) => ("id = ?7 AND (time <= ?8 OR received <= ?8)", params![id, until].to_vec()),
     };
     let with_case = !matches!(target, Target::Alert(_));
     let sql = format!(
@@ -80,10 +83,11 @@ fn settle_case(db: &mut Transaction, case: i64) -> Result<()> {
          AND NOT EXISTS (SELECT 1 FROM alerts WHERE case_id = ?1 AND labelled_by IS NULL)",
         params![case, db.now],
     )?;
-    // Triage that has not begun is not worth paying for once people have decided all that it would look at.
+    // Triage that has not begun is not worth paying for once people have decided all that it would speak for.
     let cancelled = db.execute(
         "DELETE FROM jobs WHERE lane = ?1 AND subject = ?2 AND state <> 'leased' AND run IS NULL AND NOT EXISTS
-         (SELECT 1 FROM alerts WHERE case_id = ?3 AND state = 'waiting' AND COALESCE(labelled_by, '') <> 'person')",
+         (SELECT 1 FROM alerts WHERE case_id = ?3 AND state IN ('waiting', 'duplicate')
+          AND COALESCE(labelled_by, '') <> 'person')",
         params![TRIAGE, case.to_string(), case],
     )?;
     if cancelled > 0 {

@@ -58,9 +58,10 @@ fn select(db: &mut Transaction, condition: &str, parameters: &[Value]) -> Result
     db.rows(&format!("SELECT id, case_id, run, time, outcome FROM outcomes WHERE {condition} ORDER BY id"), parameters)
 }
 
-pub(crate) fn latest_verdict(db: &mut Transaction, case: i64) -> Result<Option<Verdict>> {
+/// With the run that reached it.
+pub(crate) fn latest_verdict(db: &mut Transaction, case: i64) -> Result<Option<(i64, Verdict)>> {
     Ok(select(db, "case_id = ?1", params![case])?.into_iter().rev().find_map(|stored| match stored.outcome {
-        Outcome::Verdict(verdict) => Some(verdict),
+        Outcome::Verdict(verdict) => Some((stored.run?, verdict)),
         Outcome::HandOver { .. } => None,
     }))
 }
@@ -92,9 +93,11 @@ impl Store {
 
     /// The ids of the alerts that an outcome speaks for: those that its run took up, then the newest of the rest.
     pub fn alerts_decided(&self, outcome: &StoredOutcome, limit: usize) -> Result<Vec<String>> {
-        // A dead letter's hand-over has no run, and speaks for whatever was waiting too.
+        // A dead letter's hand-over has no run, and speaks for whatever was waiting too. A duplicate that came
+        // after an alert which the run did not see may be a repeat of that one, so it is left to the next outcome.
         let sql = "SELECT id FROM alerts WHERE case_id = ?1 AND received <= ?2
-                   AND (run <= ?3 OR state = 'duplicate' OR (?3 IS NULL AND state <> 'history'))
+                   AND (run <= ?3 OR (?3 IS NULL AND state <> 'history') OR (state = 'duplicate' AND number <= COALESCE(
+                       (SELECT MIN(number) FROM alerts WHERE case_id = ?1 AND (state = 'waiting' OR run > ?3)), number)))
                    ORDER BY CASE WHEN run = ?3 THEN 0 ELSE 1 END, number DESC LIMIT ?4";
         self.read(|db| db.values(sql, params![outcome.case_id, outcome.time.as_millisecond(), outcome.run, limit]))
     }

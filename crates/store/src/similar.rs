@@ -61,7 +61,8 @@ impl Store {
                 if best.len() == limit {
                     break;
                 }
-                past.verdict = past.case_id.map(|case| outcomes::latest_verdict(db, case)).transpose()?.flatten();
+                let latest = past.case_id.map(|case| outcomes::latest_verdict(db, case)).transpose()?.flatten();
+                past.verdict = latest.map(|(_, verdict)| verdict);
                 if past.verdict.is_some() || past.alert.label.is_some() {
                     best.push(past);
                 }

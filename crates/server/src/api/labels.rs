@@ -50,7 +50,7 @@ async fn label(api: &Api, caller: &Caller, target: Target, decision: Decision) -
         match &target {
             Target::Alert(id) => drop(store.alert(id)?.ok_or_else(|| Error::NotFound("such alert".into()))?),
             Target::Case { id, .. } => drop(store.case(*id)?),
-            Target::SenderCase(_) => {}
+            Target::SenderCase(_) | Target::Member(_) => {}
         }
         store.label(&target, &closure)
     });

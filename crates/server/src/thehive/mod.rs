@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use squelch_connect::thehive::Kind;
 use squelch_events::AlertFormat;
-use squelch_records::{Alert, Label, LabelledBy, Severity, shorten};
+use squelch_records::{Alert, Label, LabelledBy, Severity, digest, shorten};
 use squelch_store::{Closure, NewAlert, Target};
 
 pub use sync::{Imported, TheHiveSync};
@@ -88,7 +88,8 @@ pub(crate) fn to_alert(mut object: Value) -> Result<NewAlert, String> {
         items("tags").filter_map(Value::as_str).find_map(|tag| tag.strip_prefix("rule:").or(tag.strip_prefix("rule=")))
     };
     let mut alert = Alert {
-        id: own_id(&object["_id"]),
+        // Without an id, all that tells it from another may be among the fields that are dropped below.
+        id: own_id(&object["_id"]).or_else(|| Some(digest([object.to_string()]))),
         time: time(&object, &["date", "startDate", "_createdAt"]),
         rule: field.or_else(tag).map(|rule| shorten(rule, 250)).or(title.clone()).ok_or("`title` is missing")?,
         severity: object["severity"].as_u64().and_then(|level| Severity::ALL.get(level as usize).copied()),
@@ -128,7 +129,7 @@ pub(crate) fn to_closure(
     let (closed, edited) = (time(object, &["closedDate", "endDate"]), time(object, &["_updatedAt"]));
     let is_closing_edit = closed
         .zip(edited)
-        .is_none_or(|(closed, edited)| edited.as_millisecond() - closed.as_millisecond() <= CLOSING_EDIT_MS);
+        .is_some_and(|(closed, edited)| edited.as_millisecond() - closed.as_millisecond() <= CLOSING_EDIT_MS);
     // Crediting an attack to the wrong person does no harm, and lets a late correction through.
     let editor = object["_updatedBy"].as_str().filter(|_| is_closing_edit || label == Some(Label::TruePositive));
     let analyst = by.or(editor).filter(|account| !account.trim().is_empty());

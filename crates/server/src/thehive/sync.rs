@@ -41,7 +41,7 @@ impl TheHiveSync {
         labels: AlertFormat,
         mut settings: ServerSettings,
     ) -> Result<Self, Error> {
-        settings.automation_accounts.push(thehive.account.clone());
+        settings.count_as_automation(Some(thehive));
         Ok(Self { client: TheHive::new(thehive)?, store, labels, settings })
     }
 
@@ -100,11 +100,13 @@ impl TheHiveSync {
         };
         for (kind, member) in members {
             // An alert that was promoted after it arrived is not stored under its case.
-            let alone = Target::Alert(own_id(&member["_id"]).unwrap_or_default());
+            let alone = Target::Member(own_id(&member["_id"]).unwrap_or_default());
             if let Some(alert) = self.fetch_if_new(kind, member)? {
                 imported.alerts += usize::from(self.store.accept([&alert.into_history()])?[0].is_new);
             }
-            self.store.label(&alone, &closure)?;
+            if matches!(whole, Target::SenderCase(_)) {
+                self.store.label(&alone, &closure)?;
+            }
         }
         self.store.label(&whole, &closure)?;
         Ok(())

@@ -196,3 +196,31 @@ fn polling_brings_what_no_webhook_did() {
     hive.objects.lock().unwrap().push(case);
     assert_eq!(eventually(|| server.store.alert("thehive:~1").unwrap()?.analyst), ANALYST);
 }
+
+#[test]
+fn a_closed_case_speaks_only_for_what_its_closer_decided() {
+    let mut later = alert("~later");
+    later["_createdAt"] = 3_000.into();
+    let mut case = closed("Case", "~c", "FalsePositive", ANALYST, 2_000);
+    case["alerts"] = json!([alert("~attack"), later]);
+    let mut undated = closed("Alert", "~undated", "FalsePositive", ANALYST, 2_000);
+    undated["endDate"].take();
+    let store = Store::in_memory().unwrap();
+    Hive::start([closed("Alert", "~attack", "TruePositive", ANALYST, 1_500)]).import(&store);
+    Hive::start([case, undated]).import(&store);
+    let label = |id: &str| {
+        let alert = store.alert(&format!("thehive:~{id}")).unwrap().unwrap().alert;
+        json!([alert.label, alert.labelled_by])
+    };
+    assert_eq!(
+        json!(["attack", "later", "undated"].map(label)),
+        json!([["true_positive", "person"], [null, null], ["false_positive", "automation"]])
+    );
+}
+
+#[test]
+fn alerts_that_differ_only_in_their_source_reference_are_both_stored() {
+    let sent = ["1", "2", "1"].map(|reference| json!({"title": "Odd shell", "sourceRef": reference}));
+    let receipt = Running::start("").send(json!(sent));
+    assert_eq!((&receipt["accepted"], &receipt["redelivered"]), (&json!(2), &json!(1)));
+}

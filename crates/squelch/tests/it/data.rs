@@ -66,3 +66,16 @@ fn tuning_reads_recent_closures_by_people_and_every_attack_from_the_store() {
         assert_eq!(facts["input"]["alerts"], 2, "{out}");
     }
 }
+
+#[test]
+fn an_automation_accounts_closure_in_a_file_is_not_a_persons() {
+    let site = Site::new("server.automation_accounts = ['soar']");
+    site.write("closed.csv", "id,rule,label,Analyst,Case\na,r,benign,SOAR,7\nb,r,benign,ann,\n");
+    assert_eq!(site.run("import closed.csv --data d").0, 0);
+    let store = squelch_store::Store::open(&site.0.path().join("d")).unwrap();
+    let stored = ["a", "b"].map(|id| store.alert(id).unwrap().unwrap());
+    assert_eq!(
+        json!(stored.map(|one| json!([one.alert.labelled_by, one.analyst, one.sender_case]))),
+        json!([["automation", "SOAR", "7"], ["person", "ann", null]])
+    );
+}

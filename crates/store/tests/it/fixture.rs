@@ -100,6 +100,12 @@ impl Fixture {
         self.group(place).unwrap()
     }
 
+    /// Stores an alert as a duplicate in `case`.
+    pub fn repeat(&self, id: &str, case: i64) {
+        let number = self.alert(&self.add(plain(id)).id).unwrap().unwrap().number;
+        self.group(|cases| cases.place(number, case, None)).unwrap();
+    }
+
     pub fn take(&self) -> Option<Lease> {
         self.claim(TRIAGE, TERM).unwrap()
     }

@@ -9,7 +9,9 @@ on_both_databases!(
     only_a_person_replaces_a_person_or_an_attack,
     closing_a_case_spares_single_labels_and_unseen_alerts,
     a_late_delivery_undoes_no_correction,
+    a_redelivered_label_undoes_no_correction,
     only_a_persons_closure_cancels_triage,
+    an_open_duplicate_keeps_its_triage,
     a_senders_closure_reaches_alerts_before_the_gate,
 );
 
@@ -76,4 +78,22 @@ fn a_senders_closure_reaches_alerts_before_the_gate(store: &Fixture) {
         ["a", "later"].map(|id| store.alert(id).unwrap().unwrap().state),
         [AlertState::History, AlertState::New]
     );
+}
+
+fn a_redelivered_label_undoes_no_correction(store: &Fixture) {
+    let sent = |label| json!({"id": "a", "rule": "r", "label": label, "labelled_by": "person"});
+    store.add(sent(Benign));
+    store.label(&one("a"), &closure(TruePositive, Person)).unwrap();
+    store.add(sent(Benign));
+    assert_eq!(store.label_of("a"), Some((TruePositive, Person)));
+    store.add(sent(FalsePositive));
+    assert_eq!(store.label_of("a"), Some((FalsePositive, Person)));
+}
+
+fn an_open_duplicate_keeps_its_triage(store: &Fixture) {
+    store.repeat("again", store.park(plain("a"), None));
+    store.label(&one("a"), &closure(TruePositive, Person)).unwrap();
+    assert_eq!(store.queue_depths().unwrap().len(), 1);
+    store.label(&one("again"), &closure(TruePositive, Person)).unwrap();
+    assert!(store.take().is_none());
 }

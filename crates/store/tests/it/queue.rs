@@ -12,6 +12,7 @@ on_both_databases!(
     failures_back_off_and_end_with_a_person,
     a_job_that_kills_its_workers_becomes_a_dead_letter,
     an_outcome_and_its_outbox_entry_are_stored_together,
+    a_verdict_does_not_speak_for_repeats_of_what_it_never_saw,
 );
 
 fn a_case_has_one_worker_and_severe_cases_go_first(store: &Fixture) {
@@ -113,4 +114,18 @@ fn an_outcome_and_its_outbox_entry_are_stored_together(store: &Fixture) {
     let queues = store.queue_depths().unwrap();
     assert_eq!(Vec::from_iter(queues.iter().map(|queue| (&*queue.lane, queue.jobs))), [("webhook", 1)]);
     assert_eq!(store.alerts_decided(&store.outcomes(case).unwrap()[0], 10).unwrap(), ["a"]);
+}
+
+fn a_verdict_does_not_speak_for_repeats_of_what_it_never_saw(store: &Fixture) {
+    let case = store.park(plain("seen"), None);
+    let run = store.begin_run(&store.take().unwrap()).unwrap();
+    store.repeat("seen again", case);
+    store.park(plain("unseen"), Some(case));
+    store.repeat("unseen again", case);
+    store.finish(&run, &verdict("first")).unwrap();
+    let decided = |outcome: usize| store.alerts_decided(&store.outcomes(case).unwrap()[outcome], 10).unwrap();
+    assert_eq!(decided(0), ["seen", "seen again"]);
+    store.finish(&store.begin_run(&store.take().unwrap()).unwrap(), &verdict("second")).unwrap();
+    assert_eq!(decided(0), ["seen", "seen again"]);
+    assert_eq!(decided(1), ["unseen", "unseen again", "seen again", "seen"]);
 }

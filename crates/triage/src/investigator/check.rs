@@ -12,7 +12,8 @@ pub(super) fn faults(verdict: &Verdict, shown: &[Shown]) -> Vec<String> {
     let closes = verdict.disposition == Disposition::Close;
     let find = |id: &str| shown.iter().find(|block| block.id == id);
     let is_blank = |text: &String| text.trim().is_empty();
-    let alert_is_cut = shown.iter().any(|block| block.id.starts_with(ALERT) && block.is_cut);
+    let alert_is_cut =
+        shown.iter().any(|block| block.id == MORE_ALERTS || (block.id.starts_with(ALERT) && block.is_cut));
     let rules = [
         (is_blank(&verdict.justification), "`justification` is blank"),
         (verdict.evidence.iter().any(|evidence| is_blank(&evidence.finding)), "a `finding` is blank"),
@@ -25,7 +26,7 @@ pub(super) fn faults(verdict: &Verdict, shown: &[Shown]) -> Vec<String> {
         ),
         (
             closes && verdict.confidence == Confidence::High && alert_is_cut,
-            "an alert was cut, so a closure cannot have high confidence",
+            "an alert was cut or listed without its event, so a closure cannot have high confidence",
         ),
         (
             closes && find(MORE_ALERTS).is_some_and(|block| block.is_cut || block.failed),

@@ -179,10 +179,13 @@ fn orders_in_an_alert_stay_inside_their_block_and_obeying_them_achieves_nothing(
 
 #[test]
 fn what_the_model_was_not_shown_limits_a_closure() {
-    let desk = Desk::new([submit(json!({})), submit(json!({"confidence": "low"}))]);
-    desk.post([alert(json!({"event": {"CommandLine": " ".repeat(100_000)}}))]);
-    desk.triage();
-    assert!(desk.told(1).contains("cannot have high confidence"));
+    let padded = vec![alert(json!({"event": {"CommandLine": " ".repeat(100_000)}}))];
+    for alerts in [padded, Vec::from_iter((0..21).map(|number| alert(json!({"rule": format!("rule-{number}")}))))] {
+        let desk = Desk::new([submit(json!({})), submit(json!({"confidence": "low"}))]);
+        desk.post(alerts);
+        desk.triage();
+        assert!(desk.told(1).contains("cannot have high confidence"));
+    }
 
     let desk = Desk::new([submit(json!({})), escalate()]);
     desk.post((0..510).map(|number| alert(json!({"rule": format!("rule-{number}")}))));
@@ -222,4 +225,14 @@ fn a_run_that_is_stopped_gives_its_job_back_and_resumes() {
     assert!(desk.investigator.triage_case(&desk.store, &desk.claim(), has_asked).unwrap().is_none());
     assert!(matches!(desk.triage(), Outcome::Verdict(_)));
     assert_eq!((desk.store.runs(TRIAGE, "1").unwrap().len(), desk.model.requests().len()), (1, 2));
+}
+
+#[test]
+fn the_verdict_after_a_hand_over_has_seen_the_events_that_were_handed_over() {
+    let desk = Desk::new([Step::Refuse, escalate()]);
+    desk.post([alert(json!({"event": {"Image": "dumper.exe"}}))]);
+    assert!(matches!(desk.triage(), Outcome::HandOver { .. }));
+    desk.post([alert(json!({"severity": "high"}))]);
+    desk.triage();
+    assert!(desk.told(1).contains("dumper.exe"), "{}", desk.told(1));
 }
