@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use squelch_agent::{Agent, AgentSettings, ModelSettings, ToolSettings, Toolbox};
+use squelch_connect::SecretSource;
 use squelch_connect::siem::{self, Siem, SiemSettings};
 use squelch_connect::thehive::TheHiveSettings;
 use squelch_connect::webhook::WebhookSettings;
@@ -51,9 +52,20 @@ impl Settings {
     /// None if no model is configured.
     pub fn investigator(&self, rules: Arc<squelch_rules::RuleSet>) -> Result<Option<squelch_triage::Investigator>> {
         let Some(model) = self.model.clone() else { return Ok(None) };
+        self.refuse_forge_token()?;
         let (agent, toolbox) =
             (Agent::new(model, &self.agent)?, Toolbox::new(self.tools.clone(), rules, &self.logs, &self.siem)?);
         Ok(Some(squelch_triage::Investigator::new(agent, toolbox)))
+    }
+
+    /// A process that reads attackers' text to a model must have nothing that can change the rules.
+    fn refuse_forge_token(&self) -> Result<()> {
+        let named = self.forge.iter().map(|forge| forge.token.clone());
+        for source in named.chain([SecretSource::Env("SQUELCH_FORGE_TOKEN".into())]) {
+            let is_held = matches!(source, SecretSource::Env(_)) && source.read().is_ok();
+            ensure!(!is_held, "a process that calls a model may not hold the forge token; unset {source}");
+        }
+        Ok(())
     }
 
     pub fn knowledge(&self) -> Result<Knowledge> {

@@ -116,3 +116,18 @@ fn a_server_killed_in_the_middle_of_a_run_resumes_it_and_sends_one_verdict() {
     assert_eq!(store.outcomes(1).unwrap().len(), 1);
     assert!(store.spent_today().unwrap() > 16_000 * 20, "the call that was in flight stays charged");
 }
+
+#[test]
+fn no_model_is_called_by_a_process_that_holds_the_forge_token() {
+    let model = ScriptedModel::start([]);
+    let forge = "forge = { kind = 'gitea', url = 'https://git.example.com', project = 'a/b', token.env = 'OWN_TOKEN' }";
+    for (settings, variable) in [("", "SQUELCH_FORGE_TOKEN"), (forge, "OWN_TOKEN")] {
+        let site = site(&model, settings);
+        for command in ["triage alert.json", "serve --listen 127.0.0.1:0 --data alert.json"] {
+            let output = site.0.command(command).env(variable, "forge-secret").output().unwrap();
+            let messages = String::from_utf8_lossy(&output.stderr);
+            assert!(messages.contains(variable) && !messages.contains("forge-secret"), "{messages}");
+            assert_eq!(output.status.code(), Some(2));
+        }
+    }
+}
