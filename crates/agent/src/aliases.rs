@@ -6,7 +6,8 @@
 //! replaced, not its domain, so that `CORP\kim` and `kim@corp.example` are seen to be one person.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
@@ -16,19 +17,24 @@ use squelch_records::loose_name;
 
 /// How the names of fields end, without case and punctuation.
 const USER_FIELDS: &str = "user users username usernames account accountname principalname upn email mail alternateid \
-                           displayname fullname owner manager assignee useridentityarn srcuser dstuser";
+                           displayname fullname owner manager assignee useridentityarn userid";
 const HOST_FIELDS: &str = "host hosts hostname computer computername machinename workstation workstationname device \
                            devicename node agentname fqdn";
 /// These identify nobody, and an investigation turns on them.
-const BUILT_IN: [&str; 7] = ["system", "root", "administrator", "local service", "network service", "localhost", "n/a"];
+const BUILT_IN: [&str; 8] =
+    ["system", "s-1-5-18", "root", "administrator", "local service", "network service", "localhost", "n/a"];
 /// A shorter name would match too much outside its own field.
 const MIN_NAME_IN_TEXT: usize = 3;
 
 static ALIAS: LazyLock<Regex> = LazyLock::new(|| pattern("(?:USER|HOST|TEXT|IP_PRIVATE|IP_PUBLIC)_[0-9]+"));
-/// Percent escapes are matched only so that their digits are not taken for the start of an address.
-static IPV4: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"%(?:2[0-9A-Fa-f]|[357][A-Da-d])|([0-9]+(?:\.[0-9]{1,3}){2}\.[0-9]+)"));
-static IPV6_TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern("[0-9A-Za-z.]*:[0-9A-Za-z.]*:[0-9A-Za-z.:]*"));
+/// A dot may be defanged or percent-encoded.
+const DOT: &str = r"\.|\[\.\]|%2[Ee]";
+static DOTS: LazyLock<Regex> = LazyLock::new(|| pattern(DOT));
+/// Other percent escapes are matched only so that their digits are not taken for the start of an address.
+static DOTTED_NUMBERS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&format!("%(?:2[0-9A-Fa-f]|[357][A-Da-d])|([0-9]+(?:(?:{DOT})[0-9]+){{3,}})")));
+static IPV6_TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern("[0-9A-Za-z.]*(?:(?::|%3[Aa])[0-9A-Za-z.]*){2,}"));
+const MAX_IPV6_CHARS: usize = 45;
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the tests use every pattern")
@@ -65,7 +71,16 @@ impl Aliases {
     /// Notes the users and hosts in `value`, whose field is named by `path`.
     pub fn learn(&mut self, path: &str, value: &Value) {
         match value {
-            Value::Object(fields) => fields.iter().for_each(|(key, value)| self.learn(&child(path, key), value)),
+            Value::Object(fields) => {
+                // Windows and Microsoft 365 write fields as `{"Name": "TargetUserName", "Value": "kim"}`.
+                let named =
+                    fields.iter().find(|(key, _)| loose_name(key) == "name").and_then(|(_, name)| name.as_str());
+                for (key, value) in fields {
+                    let name =
+                        named.filter(|_| matches!(&*loose_name(key), "value" | "text" | "newvalue" | "oldvalue"));
+                    self.learn(&child(path, name.unwrap_or(key)), value);
+                }
+            }
             Value::Array(items) => items.iter().for_each(|item| self.learn(path, item)),
             Value::String(text) => {
                 if let Some((kind, name)) = name_in(path, text) {
@@ -94,13 +109,42 @@ impl Aliases {
         })
     }
 
+    /// `value` with its addresses replaced, and no names.
+    pub fn hide_addresses_in(&mut self, value: &Value) -> Value {
+        rewrite(value, "", &mut |_, text| self.hide_addresses(text))
+    }
+
     pub fn hide_addresses(&mut self, text: &str) -> String {
-        let text = IPV6_TOKEN.replace_all(text, |found: &Captures| match ipv6_in(&found[0]) {
-            Some(address) => found[0].replacen(address, &self.address(address), 1),
-            None => found[0].to_owned(),
-        });
-        let ipv4 = |found: &Captures| found.get(1).map_or_else(|| found[0].to_owned(), |ip| self.address(ip.as_str()));
-        IPV4.replace_all(&text, ipv4).into_owned()
+        let text = IPV6_TOKEN.replace_all(text, |found: &Captures| self.hide_ipv6(&found[0]));
+        let ipv4 = |found: &Captures| found.get(1).map_or_else(|| found[0].to_owned(), |_| self.hide_ipv4(&found[0]));
+        DOTTED_NUMBERS.replace_all(&text, ipv4).into_owned()
+    }
+
+    fn hide_ipv6(&mut self, token: &str) -> String {
+        let decoded = token.replace("%3A", ":").replace("%3a", ":");
+        let (mut hidden, mut rest) = (String::new(), decoded.as_str());
+        while let Some(span) = ipv6_in(rest) {
+            hidden += &rest[..span.start];
+            hidden += &self.address(&rest[span.clone()]);
+            rest = &rest[span.end..];
+        }
+        if hidden.is_empty() { token.to_owned() } else { hidden + rest }
+    }
+
+    /// A date or a version may come before an address, and a port after it.
+    fn hide_ipv4(&mut self, numbers: &str) -> String {
+        let parts = Vec::from_iter(DOTS.split(numbers));
+        let four = |at: usize| Some(parts.get(at..at + 4)?.join("."));
+        let is_exact = |at| four(at).is_some_and(|text| text.parse::<Ipv4Addr>().is_ok());
+        // Leading zeros and glued digits are refused by the parser, but still show an address.
+        let is_near = |at: usize| parts[at + 1..at + 3].iter().all(|part| part.parse::<u8>().is_ok());
+        let (mut hidden, mut at) = (Vec::new(), 0);
+        while at < parts.len() {
+            let address = four(at).filter(|_| is_exact(at) || (is_near(at) && !(at + 1..at + 4).any(is_exact)));
+            hidden.push(address.as_ref().map_or_else(|| parts[at].to_owned(), |address| self.address(address)));
+            at += if address.is_some() { 4 } else { 1 };
+        }
+        if hidden.len() == parts.len() { numbers.to_owned() } else { hidden.join(".") }
     }
 
     /// `value` with the real values back. An alias that was never given out stays as it is.
@@ -142,9 +186,7 @@ impl Aliases {
             Ok(IpAddr::V6(address)) => {
                 address.is_unique_local() || address.is_loopback() || address.is_unicast_link_local()
             }
-            // Leading zeros and glued digits are refused by the parser, but still show an address.
-            Err(_) if text.split('.').skip(1).take(2).all(|part| part.parse::<u8>().is_ok()) => false,
-            Err(_) => return text.to_owned(),
+            Err(_) => false,
         };
         self.alias(if is_private { "IP_PRIVATE" } else { "IP_PUBLIC" }, text)
     }
@@ -206,15 +248,23 @@ fn name_in<'a>(path: &str, text: &'a str) -> Option<(&'static str, &'a str)> {
     (is_name && !is_built_in(name) && !is_built_in(text)).then_some((kind, name))
 }
 
-/// The address in a run of letters, digits, dots and colons, which may have a label before it or a port after it.
-fn ipv6_in(token: &str) -> Option<&str> {
-    let starts = [Some(token), token.split_once(':').map(|(_, rest)| rest)].into_iter().flatten();
-    let mut candidates = starts.flat_map(|text| {
-        let before = |mark| text.rsplit_once(mark).map_or(text, |(before, _)| before);
-        [text, before('.'), before(':')]
-    });
-    // Without a digit it is more likely code, as in `[Convert]::Add`.
-    candidates.find(|text| text.contains(|c: char| c.is_ascii_digit()) && text.parse::<Ipv6Addr>().is_ok())
+/// The first address in a run of letters, digits, dots and colons, which may have labels before it or a port after it.
+fn ipv6_in(token: &str) -> Option<Range<usize>> {
+    let bytes = token.as_bytes();
+    let is_mark = |at: usize| bytes.get(at).is_none_or(|byte| b":.".contains(byte));
+    // The first group of a public or private address is plain to see even after a letter.
+    let is_start =
+        |&at: &usize| at == 0 || is_mark(at - 1) || (b"23fF".contains(&bytes[at]) && bytes.get(at + 4) == Some(&b':'));
+    // Without a digit it is more likely code, as in `[Convert]::Add`, and pairs alone are a key's fingerprint.
+    let is_address = |text: &str| {
+        text.parse::<Ipv6Addr>().is_ok()
+            && text.contains(|c: char| c.is_ascii_digit())
+            && text.split(':').any(|group| group.len() != 2)
+    };
+    (0..bytes.len()).filter(is_start).find_map(|start| {
+        let ends = (start..=bytes.len().min(start + MAX_IPV6_CHARS)).rev().filter(|&end| is_mark(end));
+        ends.map(|end| start..end).find(|span| token.get(span.clone()).is_some_and(is_address))
+    })
 }
 
 #[cfg(test)]
@@ -240,6 +290,12 @@ mod tests {
                 "[2001:db8::1]:443 src:fe80::2%eth0 ::ffff:10.0.0.1.",
                 "[IP_PUBLIC_1]:443 src:IP_PRIVATE_1%eth0 IP_PRIVATE_2.",
             ),
+            ("12.345.10.0.0.1.443 010.001.002.003", "12.345.IP_PRIVATE_1.443 IP_PUBLIC_1"),
+            (
+                "src:ip:2001:db8::7 to2001:db8::7 ip.2001:db8::7 fe80::1...fe80::2",
+                "src:ip:IP_PUBLIC_1 toIP_PUBLIC_1 ip.IP_PUBLIC_1 IP_PRIVATE_1...IP_PRIVATE_2",
+            ),
+            ("AWS::EC2::Instance MD5:00:11:22:33:44:55:66:77:88", "AWS::EC2::Instance MD5:00:11:22:33:44:55:66:77:88"),
             (
                 "09:30:00 [Convert]::Add 10.0.19041.1 aa:bb:cc:00:11:22",
                 "09:30:00 [Convert]::Add 10.0.19041.1 aa:bb:cc:00:11:22",
@@ -248,6 +304,13 @@ mod tests {
             assert_eq!(hidden(json!(text)), expected);
         }
         assert_eq!(hidden(json!({"10.0.0.1": 3})), json!({"IP_PRIVATE_1": 3}));
+    }
+
+    #[test]
+    fn a_defanged_or_percent_encoded_address_has_the_alias_of_the_plain_one() {
+        let text = "10.9.8.7 10[.]9[.]8[.]7 10%2E9%2e8%2E7 2001:db8::8 %5B2001%3Adb8%3a%3A8%5D 9%3A30%3A00";
+        let expected = "IP_PRIVATE_1 IP_PRIVATE_1 IP_PRIVATE_1 IP_PUBLIC_1 %5BIP_PUBLIC_1%5D 9%3A30%3A00";
+        assert_eq!(Aliases::default().hide_addresses(text), expected);
     }
 
     #[test]
@@ -263,6 +326,12 @@ mod tests {
             "host": ["HOST_1.corp.example", "IP_PRIVATE_1", "HOST_2"], "note": "a note",
         });
         assert_eq!(hidden(event), expected);
+    }
+
+    #[test]
+    fn names_are_learnt_from_ids_and_from_pairs_of_name_and_value() {
+        let event = |user, target, host| json!({"UserId": user, "Data": [{"Name": "TargetUserName", "Value": target}, {"@Name": "Workstation", "#text": host}]});
+        assert_eq!(hidden(event("kim@corp.example", "lee", "ws-12")), event("USER_1@corp.example", "USER_2", "HOST_1"));
     }
 
     #[test]

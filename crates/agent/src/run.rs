@@ -117,8 +117,10 @@ impl<A: DeserializeOwned> State<'_, A> {
         if uses_aliases {
             // Addresses only, and first: no account's name can then blot out a word of the instructions, and these
             // texts get the same aliases in every run, which keeps them cached.
-            for text in [&mut system].into_iter().chain(tools.iter_mut().map(|tool| &mut tool.description)) {
-                *text = self.aliases.hide_addresses(text);
+            system = self.aliases.hide_addresses(&system);
+            for tool in &mut tools {
+                tool.description = self.aliases.hide_addresses(&tool.description);
+                tool.schema = self.aliases.hide_addresses_in(&tool.schema);
             }
             lane.blocks.iter().flat_map(|block| &block.content).for_each(|content| self.aliases.learn("", content));
         }

@@ -119,7 +119,10 @@ impl McpServer {
         });
         // A server that hangs is started afresh for the next call.
         let answer = answer.inspect_err(|_| drop(self.session.try_lock().map(|mut session| session.take())));
-        answer.and_then(|answer| answer.map_err(|error| error.to_string())).map_err(|error| self.redact(error))
+        // The SDK's errors quote the URL, and hosted servers keep a key in theirs.
+        let url = self.settings.url.as_deref().and_then(|url| reqwest::Url::parse(url).ok());
+        let hide = |error: String| url.iter().fold(self.redact(error), |text, url| text.replace(url.as_str(), "***"));
+        answer.and_then(|answer| answer.map_err(|error| error.to_string())).map_err(hide)
     }
 
     async fn peer(&self) -> Result<Peer<RoleClient>, String> {

@@ -63,6 +63,16 @@ fn a_server_that_is_down_or_lacks_a_read_only_tool_is_reported_to_the_model() {
     }
 }
 
+#[test]
+fn a_failure_does_not_show_the_model_the_servers_url() {
+    let hangs_up = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/{KEY}/mcp", hangs_up.local_addr().unwrap());
+    std::thread::spawn(move || hangs_up.incoming().for_each(drop));
+    let toolbox = toolbox(json!({"mcp": {"edr": {"url": url, "allow": ["processes"]}}})).unwrap();
+    let (_, missing) = toolbox.tools(&Store::in_memory().unwrap(), None);
+    assert!(missing[0].content.as_ref().is_err_and(|error| !error.contains(KEY)), "{missing:?}");
+}
+
 #[cfg(unix)]
 #[test]
 fn a_program_gets_only_its_own_secrets_and_is_started_again_after_it_ends() {

@@ -1,6 +1,6 @@
 use serde_json::json;
 use squelch_agent::scripted::ScriptedModel;
-use squelch_agent::{Block, Ending};
+use squelch_agent::{Block, Ending, Signature, Tool};
 
 use crate::bench::{Bench, PROVIDERS, echo, submit};
 
@@ -32,4 +32,21 @@ fn with_aliases_the_model_sees_no_real_value_but_tools_and_readers_do_even_acros
             assert!(!sent.contains(real), "{real} in {sent}");
         }
     }
+}
+
+#[test]
+fn a_tools_schema_shows_no_address() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Arguments {
+        /// Such as 10.7.7.7.
+        sensor: String,
+    }
+
+    let model = ScriptedModel::start([submit("done")]);
+    let mut bench = Bench::new("anthropic", &model.url);
+    bench.agent = json!({"aliases": true});
+    let signature = Signature::of::<Arguments>("ask", "Asks a sensor.");
+    bench.lane.tools = vec![Tool::new(signature, |Arguments { sensor }| Ok(sensor.into()))];
+    bench.ending().unwrap();
+    assert!(model.requests()[0].body["tools"].to_string().contains("Such as IP_PRIVATE_1."));
 }
