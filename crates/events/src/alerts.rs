@@ -21,6 +21,9 @@ pub struct AlertFormat {
     columns: IndexMap<Part, String>,
     /// The team's own dispositions.
     labels: IndexMap<String, Label>,
+    /// A closure whose `analyst` is one of these is not a person's.
+    #[serde(skip)]
+    pub automation_accounts: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -43,6 +46,8 @@ enum Part {
     Events,
     Label,
     LabelledBy,
+    Analyst,
+    Case,
     Note,
 }
 
@@ -77,6 +82,9 @@ fn usual_part(loose: &str) -> Option<(Part, u8)> {
         "disposition" => (Part::Label, 2),
         "verdict" | "classification" | "resolution" => (Part::Label, 3),
         "labelledby" | "labeledby" => (Part::LabelledBy, 1),
+        "analyst" => (Part::Analyst, 1),
+        "closedby" => (Part::Analyst, 2),
+        "case" => (Part::Case, 1),
         "note" => (Part::Note, 1),
         "notes" | "comment" | "comments" => (Part::Note, 2),
         _ => return None,
@@ -90,6 +98,9 @@ pub struct ReadAlert {
     /// A disposition that is not known, as written. The alert has no label, and may have been an attack.
     pub unknown_label: Option<String>,
     pub complaints: Vec<String>,
+    pub analyst: Option<String>,
+    /// The sender's case id.
+    pub case: Option<String>,
 }
 
 /// A record's keys and values in order, repeats included.
@@ -206,9 +217,15 @@ impl AlertFormat {
         labels.sort_by_key(|(turn, _)| *turn);
         let label = self.one_label(&Vec::from_iter(labels.iter().map(|(_, spelling)| as_written(spelling.trim()))));
         alert.label = label.clone().unwrap_or_default();
+        let analyst = string(Part::Analyst);
         if alert.label.is_some() {
             let closer = string(Part::LabelledBy).unwrap_or_else(|| "person".into());
-            alert.labelled_by = LabelledBy::from_spelling(&closer);
+            alert.labelled_by = match (LabelledBy::from_spelling(&closer), &analyst) {
+                (Some(LabelledBy::Person), Some(account)) => {
+                    Some(LabelledBy::of_account(account, &self.automation_accounts))
+                }
+                (stated, _) => stated,
+            };
             if alert.labelled_by.is_none() {
                 let closer = shorten(&closer, 80);
                 complaints.push(format!("`labelled_by` is `{closer}`, not person, agent, precedent or automation, so the label is no evidence"));
@@ -231,7 +248,7 @@ impl AlertFormat {
                 !others.iter().any(|(_, taken)| *taken == index)
             });
         }
-        Ok(ReadAlert { alert, unknown_label: label.err(), complaints })
+        Ok(ReadAlert { alert, unknown_label: label.err(), complaints, analyst, case: string(Part::Case) })
     }
 }
 

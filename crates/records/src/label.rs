@@ -59,6 +59,12 @@ pub enum LabelledBy {
 }
 
 impl LabelledBy {
+    /// What kind of closer an account is, given the accounts that programs use.
+    pub fn of_account(account: &str, automation: &[String]) -> LabelledBy {
+        let is_automation = automation.iter().any(|known| known.eq_ignore_ascii_case(account.trim()));
+        if is_automation { Self::Automation } else { Self::Person }
+    }
+
     pub fn from_spelling(text: &str) -> Option<LabelledBy> {
         match loose_name(text).as_str() {
             "person" | "human" | "analyst" => Some(Self::Person),

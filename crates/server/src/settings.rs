@@ -58,7 +58,6 @@ impl ServerSettings {
 
     /// What kind of closer an account is.
     pub(crate) fn closer(&self, account: &str) -> LabelledBy {
-        let is_automation = self.automation_accounts.iter().any(|known| known.eq_ignore_ascii_case(account.trim()));
-        if is_automation { LabelledBy::Automation } else { LabelledBy::Person }
+        LabelledBy::of_account(account, &self.automation_accounts)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use squelch_agent::{Agent, AgentSettings, ModelSettings, ToolSettings, Toolbox};
@@ -46,7 +46,16 @@ impl Settings {
             return Ok(Settings::default());
         };
         let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
-        toml::from_str(&encoding_rs::UTF_8.decode(&bytes).0).with_context(|| path.display().to_string())
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        // The parser's own message quotes the line, where someone may have pasted a secret.
+        let mut settings: Settings = toml::from_str(&text).map_err(|error| {
+            let line =
+                error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.split('\n').count());
+            anyhow!("{}, line {line}: {}", path.display(), error.message())
+        })?;
+        settings.server.count_as_automation(settings.thehive.as_ref());
+        settings.alerts.automation_accounts.clone_from(&settings.server.automation_accounts);
+        Ok(settings)
     }
 
     /// None if no model is configured.

@@ -13,7 +13,6 @@ use squelch_records::shorten;
 use squelch_store::NewAlert;
 
 pub use format::Format;
-pub use record::from_file;
 pub(crate) use writer::Writer;
 
 use crate::api::{Caller, Problem};

@@ -72,15 +72,3 @@ pub fn read(raw: &RawValue, fields: &Fields, caller: &Caller, settings: &ServerS
     }
     NewAlert::new(alert, text(fields, "case"), analyst).map_err(Problem::bad_request)
 }
-
-/// An alert that was read from `record` in a file, with the `case` and `analyst` that the API would take from it.
-pub fn from_file(mut alert: Alert, record: &[u8], settings: &ServerSettings) -> Result<NewAlert, String> {
-    let fields: Fields = serde_json::from_slice(record).unwrap_or_default();
-    // A spreadsheet's headings come in any letter case.
-    let fields = fields.into_iter().map(|(name, value)| (name.to_lowercase().into(), value)).collect();
-    let analyst = text(&fields, "analyst");
-    if let (Some(LabelledBy::Person), Some(account)) = (alert.labelled_by, &analyst) {
-        alert.labelled_by = Some(settings.closer(account));
-    }
-    NewAlert::new(alert, text(&fields, "case"), analyst)
-}

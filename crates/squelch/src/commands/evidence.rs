@@ -78,6 +78,7 @@ impl Sources {
             let alerts = stored.map_while(|stored| stored.map_err(|error| failure = Err(error)).ok());
             gatherer.add_alerts(alerts.map(|stored| stored.alert)).map_err(anyhow::Error::msg)?;
             failure?;
+            console::say("From the store: 30 days of people's benign closures, and every true positive");
         }
         if !self.logs.is_empty() {
             gatherer.join_logs(&self.logs)?;

@@ -7,7 +7,7 @@ use clap::Args;
 use serde::Serialize;
 use squelch_events::{Batch, Problem, Problems};
 use squelch_records::Count;
-use squelch_server::{TheHiveSync, from_file};
+use squelch_server::TheHiveSync;
 use squelch_store::NewAlert;
 
 use super::Outcome;
@@ -51,8 +51,7 @@ struct Totals {
 }
 
 impl Import {
-    pub fn run(self, mut settings: Settings) -> Result<Outcome> {
-        settings.server.count_as_automation(settings.thehive.as_ref());
+    pub fn run(self, settings: Settings) -> Result<Outcome> {
         if self.from.is_some() { self.fetch_closures(settings) } else { self.read_files(&settings) }
     }
 
@@ -101,7 +100,7 @@ impl Import {
             for message in read.complaints.into_iter().chain(unknown) {
                 doubts.add(Problem { file: source.file.clone(), record: Some(source.record), message });
             }
-            let alert = from_file(read.alert, record, &settings.server)?;
+            let alert = NewAlert::new(read.alert, read.case, read.analyst)?;
             alerts.push(if self.triage { alert } else { alert.into_history() });
             Ok(())
         });

@@ -78,4 +78,19 @@ fn an_automation_accounts_closure_in_a_file_is_not_a_persons() {
         json!(stored.map(|one| json!([one.alert.labelled_by, one.analyst, one.sender_case]))),
         json!([["automation", "SOAR", "7"], ["person", "ann", null]])
     );
+    assert!(!site.run("export alerts --data d").1.contains("event"));
+
+    site.write("rules/r.yml", "title: r\nlogsource: {product: windows}\ndetection: {a: {Image: x}, condition: a}");
+    site.write("closed.csv", "rule,label,Closed by,Image\nr,benign,SOAR,x\nr,benign,ann,x\n");
+    let ranked: Value =
+        serde_json::from_str(&site.run("noisy --rules rules --alerts closed.csv --format json").1).unwrap();
+    assert_eq!(json!([ranked["rules"][0]["benign"], ranked["rules"][0]["other"]]), json!([1, 1]));
+}
+
+#[test]
+fn a_secret_pasted_into_the_settings_is_not_printed() {
+    for line in ["key = 'sk-pasted'", "key = sk-pasted", "api_key = 'sk-pasted'"] {
+        let (code, _, messages) = Site::new(&format!("[model]\n{line}")).run("doctor");
+        assert!(code == 2 && messages.contains("squelch.toml, line 2: ") && !messages.contains("pasted"), "{messages}");
+    }
 }

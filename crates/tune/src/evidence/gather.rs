@@ -65,7 +65,7 @@ impl<'a> Gatherer<'a> {
             move |batch: squelch_events::Batch| {
                 let (mut entries, mut complaints) = (Vec::new(), Vec::new());
                 let mut problems = batch.for_each(|place, record| {
-                    let ReadAlert { alert, unknown_label, complaints: own } = format.read(record, order)?;
+                    let ReadAlert { alert, unknown_label, complaints: own, .. } = format.read(record, order)?;
                     complaints.extend(own.into_iter().map(|message| Problem {
                         file: place.file.clone(),
                         record: Some(place.record),
