@@ -11,7 +11,8 @@ use squelch_rules::{Clause, Condition, Pattern, Test, TimePart, fold, plainer_sp
 use crate::Fields;
 
 /// Whether `event` satisfies `condition`. `None` is unknown: the answer hangs on a part that was not understood,
-/// or on a field that a partial event lacks.
+/// or on a field that a partial event lacks. Such an event may stand for many, so it is also unknown if only some of
+/// a field's values pass.
 pub fn evaluate(condition: &Condition, event: &dyn Fields) -> Option<bool> {
     match condition {
         Condition::All(parts) => combine(true, parts.iter().map(|part| evaluate(part, event))),
@@ -20,8 +21,16 @@ pub fn evaluate(condition: &Condition, event: &dyn Fields) -> Option<bool> {
         Condition::Named(named) => evaluate(&named.condition, event),
         Condition::Clause(clause) if event.is_partial() => {
             let holds = clause_holds(clause, event);
-            // A keyword may be in any of the fields that are missing.
-            (clause.fields().all(|field| event.has(field)) && (holds || clause.field.is_some())).then_some(holds)
+            let is_known = match &clause.field {
+                Some(field) => {
+                    let mut fails = |value: Option<&str>| !value_passes(clause, value, event);
+                    clause.fields().all(|field| event.has(field))
+                        && !(holds && event.any_value(Some(field), &mut fails) == Some(true))
+                }
+                // A keyword may be in any of the fields that are missing.
+                None => holds,
+            };
+            is_known.then_some(holds)
         }
         Condition::Clause(clause) => Some(clause_holds(clause, event)),
         Condition::Opaque(_) => None,
@@ -45,6 +54,11 @@ pub fn clause_holds(clause: &Clause, event: &dyn Fields) -> bool {
     if let (Some(field), [Test::Exists]) = (&clause.field, &clause.tests[..]) {
         return event.has(field);
     }
+    let answer = event.any_value(clause.field.as_deref(), &mut |value| value_passes(clause, value, event));
+    answer.unwrap_or_else(|| clause.tests.iter().any(|test| matches!(test, Test::Null)))
+}
+
+fn value_passes(clause: &Clause, value: Option<&str>, event: &dyn Fields) -> bool {
     let passes = |text: &str| {
         let folded = LazyCell::new(|| fold(text));
         clause.tests.iter().any(|test| match test {
@@ -58,14 +72,12 @@ pub fn clause_holds(clause: &Clause, event: &dyn Fields) -> bool {
             _ => test_holds(test, text, ""),
         })
     };
-    let mut accept = |value: Option<&str>| match value {
+    match value {
         Some(text) => {
             passes(text) || (clause.field.is_some() && plainer_spelling(text).is_some_and(|plainer| passes(&plainer)))
         }
         None => clause.tests.iter().any(|test| matches!(test, Test::Null | Test::Exists)),
-    };
-    let answer = event.any_value(clause.field.as_deref(), &mut accept);
-    answer.unwrap_or_else(|| clause.tests.iter().any(|test| matches!(test, Test::Null)))
+    }
 }
 
 /// Whether a value passes a test that needs nothing but that value. Only a text test reads `folded`.

@@ -105,6 +105,16 @@ pub fn requests(
                 "the rule is to be left alone, but only Sigma has separate filters and no filter macro can take this";
             report.amend(|proposal| proposal.proof.gate(GateKind::EditApplies, GateStatus::Failed, why));
         }
+        let edits_macro =
+            |proposal: &Proposal| rule.changes(&proposal.tuned).any(|(file, _)| file.path != rule.file.path);
+        if rule.language == Language::Spl
+            && report.proposal().is_some_and(edits_macro)
+            && let Some(other) =
+                tuner.set.rules.iter().find(|other| !std::ptr::eq(*other, rule) && other.calls_filter_macro_of(rule))
+        {
+            let why = format!("`{}` calls this rule's filter macro too, and would lose the same events", other.title);
+            report.amend(|proposal| proposal.proof.gate(GateKind::EditApplies, GateStatus::Failed, why));
+        }
     }
     let fixes: Vec<_> = (0..reports.len()).filter(|&index| reports[index].proposal().is_some()).collect();
     let rule = |index: usize| &tuner.set.rules[reports[index].position];
@@ -117,14 +127,15 @@ pub fn requests(
             && fixes.iter().filter(|&&other| programs[&other] == programs[&index] && !shares_file(other)).count() > 1
     };
 
+    let homes = homes(fixes.iter().filter_map(|&index| Some((rule(index), reports[index].proposal()?))));
     let mut groups = IndexMap::<(bool, String), Vec<usize>>::new();
-    for &index in &fixes {
+    for (&index, home) in fixes.iter().zip(homes) {
         let as_filter = rule(index).language == Language::Sigma && is_left_alone(rule(index));
         let key = match &programs[&index] {
             Some(program) if placement != Placement::InRules && is_shared(index) && !shares_file(index) => {
                 (true, format!("program {program}"))
             }
-            _ => (as_filter, rule(index).file.path.to_string_lossy().into_owned()),
+            _ => (as_filter, home.to_string_lossy().into_owned()),
         };
         groups.entry(key).or_default().push(index);
     }
@@ -179,6 +190,19 @@ pub fn requests(
     Ok(requests)
 }
 
+/// A rule file for each fix. Fixes that touch a file in common, such as one of macros, get the same.
+fn homes<'a>(fixes: impl Iterator<Item = (&'a Rule, &'a Proposal)>) -> Vec<&'a Path> {
+    let (mut homes, mut first_to_touch) = (Vec::<&Path>::new(), IndexMap::new());
+    for (index, (rule, proposal)) in fixes.enumerate() {
+        homes.push(&rule.file.path);
+        for file in rule.changes(&proposal.tuned).map(|(file, _)| file).chain([&rule.file]) {
+            let (own, earlier) = (homes[index], homes[*first_to_touch.entry(&file.path).or_insert(index)]);
+            homes.iter_mut().filter(|home| **home == own).for_each(|home| *home = earlier);
+        }
+    }
+    homes
+}
+
 /// What a reviewer accepts or turns down: who is excluded, from which version of the rule, under which choices of
 /// the engineer. The conditions that narrow an exclusion shift with every new alert, and do not make it a new proposal.
 fn gist(tuner: &Tuner, rule: &Rule, exclusions: &[Exclusion]) -> Vec<String> {
@@ -209,7 +233,7 @@ fn sole_program(tuner: &Tuner, report: &Report) -> Option<String> {
     programs.all(|other| other.as_ref() == Some(&first)).then_some(first)
 }
 
-/// The files that change for the rules of one file: that file, or their filter macros'.
+/// The files that change for some rules: their own, or their filter macros'.
 fn rule_edits(set: &RuleSet, fixed: &[(&Rule, &Proposal)]) -> Result<Vec<FileEdit>, String> {
     let mut edits = Vec::<FileEdit>::new();
     for (rule, proposal) in fixed {
@@ -218,12 +242,17 @@ fn rule_edits(set: &RuleSet, fixed: &[(&Rule, &Proposal)]) -> Result<Vec<FileEdi
                 edits.push(FileEdit { before: Some(before.clone()), after: after.clone() });
                 continue;
             };
-            let reparsed = RuleSet::parse_alone(&edit.after, &set.context);
-            let moved = reparsed
-                .iter()
-                .find(|other| other.key() == rule.key() && other.title == rule.title)
-                .ok_or("a rule is no longer in its file")?;
-            edit.after = moved.excluding(&proposal.exclusions, &set.context)?.file;
+            let moved = if after.path == rule.file.path {
+                RuleSet::parse_alone(&edit.after, &set.context)
+                    .into_iter()
+                    .find(|other| other.key() == rule.key() && other.title == rule.title)
+                    .ok_or("a rule is no longer in its file")?
+            } else {
+                rule.in_file(&edit.after, &set.context)?
+            };
+            let tuned = moved.excluding(&proposal.exclusions, &set.context)?;
+            edit.after =
+                tuned.files().find(|file| file.path == after.path).ok_or("a macro is no longer in its file")?.clone();
         }
     }
     Ok(edits)

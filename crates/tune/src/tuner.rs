@@ -355,7 +355,8 @@ impl Job<'_> {
         let mut exclusions = [kept, mined].concat();
         loop {
             if exclusions.is_empty() {
-                return self.explain_failure(&benign, obstacle);
+                let unplaced = obstacle.is_none().then(|| self.why_unplaced(&attacker, &place, &benign)).flatten();
+                return unplaced.map_or_else(|| self.explain_failure(&benign, obstacle), |why| self.give_up(why, None));
             }
             self.stamp(&mut exclusions, &benign);
             let tuned = match rule.excluding(&exclusions, &self.tuner.set.context) {
@@ -501,6 +502,13 @@ impl Job<'_> {
             exclusions[index].name =
                 names.find(|name| exclusions[..index].iter().all(|earlier| earlier.name != *name)).unwrap_or_default();
         }
+    }
+
+    /// Why a query cannot take the exclusion that its alerts call for, if that is what stands in the way.
+    fn why_unplaced(&self, attacker: &Attacker, place: &Place, benign: &[&Observation]) -> Option<String> {
+        self.before.rule.query.as_ref()?;
+        let wanted = self.mine(attacker, &Place::ANYWHERE, benign, i64::MAX).exclusions;
+        Some(format!("the best exclusion cannot be written into it: {}", place.check(&wanted.first()?.terms).err()?))
     }
 
     fn explain_failure(&self, minable: &[&Observation], obstacle: Option<Obstacle>) -> Outcome {

@@ -10,6 +10,7 @@ use squelch_engine::source::{EventSource, Hits, Search, Window, control};
 use squelch_engine::{Binding, Sample, evaluate};
 use squelch_events::{AlertFormat, Batch, Mapping, Problems, Reader, Schema};
 use squelch_records::{Label, shorten};
+use squelch_rules::render::Native;
 use squelch_rules::{Condition, Excluded, Role, Rule, RuleFile, RuleSet, sigma};
 
 use crate::cases::read_cases;
@@ -110,7 +111,10 @@ impl<'a> Watch<'a> {
     fn searches(&self) -> Vec<Search> {
         self.exclusions
             .iter()
-            .map(|watched| Search::new(&watched.owner_rule.logsource, watched.silences.clone()))
+            .map(|watched| Search {
+                native: Native::silenced_by(watched.owner_rule, &watched.excluded),
+                ..Search::new(&watched.owner_rule.logsource, watched.silences.clone())
+            })
             .collect()
     }
 

@@ -1,8 +1,9 @@
-//! The fields of an OpenSearch or Elasticsearch index, from its `_field_caps`.
+//! The fields of an OpenSearch or Elasticsearch index, from its `_field_caps` and `_mapping`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use serde_json::Value;
 use squelch_events::{Layout, Mapping};
 use squelch_rules::render::Storage;
 
@@ -55,4 +56,18 @@ impl Index {
             boolean: find(&["boolean"]),
         })
     }
+}
+
+/// The paths that have an `ignore_above` in any index of a `_mapping` reply.
+pub(super) fn limited_fields(reply: &Value) -> BTreeSet<String> {
+    let indices = reply.as_object().into_iter().flat_map(|indices| indices.values());
+    let mut open: Vec<_> = indices.map(|index| (String::new(), &index["mappings"])).collect();
+    let mut limited = BTreeSet::new();
+    while let Some((prefix, parent)) = open.pop() {
+        for (name, mapping) in ["properties", "fields"].iter().filter_map(|key| parent[key].as_object()).flatten() {
+            limited.extend(mapping.get("ignore_above").map(|_| format!("{prefix}{name}")));
+            open.push((format!("{prefix}{name}."), mapping));
+        }
+    }
+    limited
 }

@@ -61,6 +61,9 @@ fn native_text(search: &Search, language: Option<Language>) -> Answer<Option<Str
         Some(native) if Some(native.language) != language => {
             Err(Incomplete::Inexpressible("the rule is written for another kind of SIEM".into()))
         }
+        Some(native) if native.is_tied_to_now => Err(Incomplete::Inexpressible(
+            "a check against the time of the run cannot be separated from the rest".into(),
+        )),
         native => Ok(native.as_ref().map(|native| native.text.clone())),
     }
 }

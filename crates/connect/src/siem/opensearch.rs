@@ -1,6 +1,6 @@
-//! OpenSearch and Elasticsearch, which need only two routes here: `_field_caps` and `_search`.
+//! OpenSearch and Elasticsearch, which need only `_field_caps`, `_mapping` and `_search` here.
 
-use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell, collections::BTreeSet, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::ExposeSecret;
@@ -8,15 +8,27 @@ use serde_json::{Value, json, value::RawValue};
 use squelch_engine::source::{Answer, EventSource, Incomplete, Search, Window, translate};
 use squelch_events::{Layout, Mapping};
 use squelch_records::{LogSource, shorten};
-use squelch_rules::Condition;
 use squelch_rules::render::{self, Pipelines};
+use squelch_rules::{Condition, Test};
 
-use super::{Kind, Siem, SiemSettings, index::Index, native_text, only, settings::required, unusable};
+use super::{
+    Kind, Siem, SiemSettings, index::Index, index::limited_fields, native_text, only, settings::required, unusable,
+};
 use crate::http::{self, Backoff, Body, Client, Credential, Method};
 
 const PAGE_SIZE: usize = 500;
 /// A pattern that matches no index would otherwise give zero events.
 const MUST_EXIST: (&str, &str) = ("allow_no_indices", "false");
+
+/// Gives 1 for an event whose stored text has a value at `params.field`, which may lead through objects and lists.
+const IS_IN_SOURCE: &str = "boolean has(def node, String path) { \
+    if (node instanceof List) { for (def item : node) { if (has(item, path)) return true; } return false; } \
+    if (!(node instanceof Map)) return node != null && path.isEmpty(); \
+    for (def entry : node.entrySet()) { String key = entry.getKey() + '.'; \
+    if (path.startsWith(key) && has(entry.getValue(), path.substring(key.length()))) return true; } return false; } \
+    def source = params._source; String name = params.field + '.'; \
+    for (def key : source.keySet()) { String start = key + '.'; \
+    if (name.startsWith(start) && has(source[key], name.substring(start.length()))) return 1; } return 0;";
 
 pub(super) struct OpenSearch {
     http: Client,
@@ -27,6 +39,8 @@ pub(super) struct OpenSearch {
     indices: RefCell<HashMap<String, Rc<Index>>>,
     /// Whether any value was left out of the index.
     has_unindexed: RefCell<HashMap<FieldInWindow, bool>>,
+    /// For some indices, the fields that have an `ignore_above`.
+    limited: RefCell<HashMap<String, BTreeSet<String>>>,
 }
 
 /// Indices, one of their fields, and a window.
@@ -64,6 +78,7 @@ impl OpenSearch {
             mapping: mapping.clone(),
             indices: RefCell::default(),
             has_unindexed: RefCell::default(),
+            limited: RefCell::default(),
         })
     }
 
@@ -147,9 +162,37 @@ impl OpenSearch {
     /// The target's query, unless its answer would hang on values that `ignore_above` kept out of the index.
     fn exact_query(&self, target: &Target, counted: Option<&str>) -> Answer<Value> {
         let query = self.dsl(&target.index, &target.condition)?;
-        for field in std::collections::BTreeSet::from_iter(target.condition.fields().chain(counted)) {
+        for field in BTreeSet::from_iter(target.condition.fields().chain(counted)) {
             let Some(keyword) = target.index.storage(field).and_then(|storage| storage.keyword) else { continue };
+            let too_long = || {
+                Err(Incomplete::Partial(format!(
+                    "some values of `{keyword}` were too long to index; raise `ignore_above`"
+                )))
+            };
+            // Such an event matters only if the clauses that hold whatever this field's value is let it through.
+            let undecided = |is_presence_known: bool| {
+                let is_open = |leaf: &Condition| {
+                    leaf.fields().any(|read| read == field)
+                        && !(is_presence_known
+                            && leaf.clauses().all(|(clause, _)| matches!(clause.tests[..], [Test::Exists])))
+                };
+                let (relaxed, strict) =
+                    (target.condition.relaxing(&is_open), !(!target.condition.clone()).relaxing(&is_open));
+                self.dsl(
+                    &target.index,
+                    &if counted == Some(field) { relaxed } else { Condition::All(vec![relaxed, !strict]) },
+                )
+            };
             let exists = |field| json!({"exists": {"field": field}});
+            if keyword == field && self.drops_without_trace(&target.indices, field)? {
+                let lacking = json!({"bool": {"must_not": exists(field)}});
+                let script = json!({"source": IS_IN_SOURCE, "params": {"field": field}});
+                let body = json!({"size": 0, "aggs": {"stored": {"sum": {"script": script}}}});
+                let reply = self.run(target, vec![lacking, undecided(false)?], body)?;
+                if reply["aggregations"]["stored"]["value"].as_f64().ok_or_else(|| unusable("sum"))? > 0.0 {
+                    return too_long();
+                }
+            }
             let only_as_text = json!({"bool": {"filter": exists(field), "must_not": exists(&keyword)}});
             let unindexed = json!({"bool": {"should": [{"term": {"_ignored": keyword}}, only_as_text]}});
             let key = (target.indices.clone(), keyword.clone(), target.window);
@@ -157,23 +200,24 @@ impl OpenSearch {
                 let found = self.total(target, vec![unindexed.clone()])? > 0;
                 self.has_unindexed.borrow_mut().insert(key.clone(), found);
             }
-            if self.has_unindexed.borrow()[&key] {
-                // Such an event matters only if the clauses that hold whatever this field's value is let it through.
-                let reads_value = |leaf: &Condition| {
-                    leaf.clauses().any(|(clause, _)| !matches!(clause.tests[..], [squelch_rules::Test::Exists]))
-                        && leaf.fields().any(|read| read == field)
-                };
-                let (relaxed, strict) =
-                    (target.condition.relaxing(&reads_value), !(!target.condition.clone()).relaxing(&reads_value));
-                let undecided = if counted == Some(field) { relaxed } else { Condition::All(vec![relaxed, !strict]) };
-                if self.total(target, vec![unindexed, self.dsl(&target.index, &undecided)?])? > 0 {
-                    return Err(Incomplete::Partial(format!(
-                        "some values of `{keyword}` were too long to index; raise `ignore_above`"
-                    )));
-                }
+            if self.has_unindexed.borrow()[&key] && self.total(target, vec![unindexed, undecided(true)?])? > 0 {
+                return too_long();
             }
         }
         Ok(query)
+    }
+
+    /// Whether `field` has an `ignore_above` on OpenSearch, which unlike Elasticsearch does not note what it left out.
+    fn drops_without_trace(&self, indices: &str, field: &str) -> Answer<bool> {
+        if self.settings.kind == Kind::Elasticsearch {
+            return Ok(false);
+        }
+        if !self.limited.borrow().contains_key(indices) {
+            let reply: Value =
+                self.http.get(&[indices, "_mapping"], &[("filter_path", "**.ignore_above"), MUST_EXIST])?;
+            self.limited.borrow_mut().insert(indices.to_owned(), limited_fields(&reply));
+        }
+        Ok(self.limited.borrow()[indices].contains(field))
     }
 
     fn aggregate(&self, target: &Target, counted: Option<&str>, aggregation: Value) -> Answer<(Value, Vec<Value>)> {

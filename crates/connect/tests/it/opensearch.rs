@@ -183,6 +183,37 @@ fn opensearch_with_default_mappings_admits_what_it_cannot_see() {
     }
 }
 
+#[test]
+#[ignore = "needs scripts/test-services"]
+fn opensearch_admits_what_a_plain_keyword_left_out() {
+    let limited = json!({"type": "keyword", "ignore_above": 20});
+    let mappings = json!({"properties": {"CommandLine": limited, "a": {"properties": {"b": limited}}}});
+    let long = "x".repeat(30) + " -enc";
+    let events = [
+        json!({"Image": "nested.exe", "a": [{"b": long}]}),
+        json!({"Image": "dotted.exe", "a.b": long}),
+        json!({"Image": "long.exe", "CommandLine": long}),
+        json!({"Image": "short.exe", "CommandLine": "-enc", "a": {"b": "-enc"}}),
+        json!({"Image": "short.exe", "CommandLine": null}),
+    ];
+    let (siem, ..) = Live::both("limited", &mappings, &events.map(|fields| process(1, fields)));
+    let count = |selection: &str| siem.count(&sigma(selection), Some(days(1)));
+    assert_eq!(count("{Image: short.exe, CommandLine|contains: -enc, a.b|contains: -enc}"), Ok(1));
+    for selection in [
+        "{CommandLine|contains: -enc}",
+        "{CommandLine|exists: true}",
+        "{CommandLine: null}",
+        "{Image: nested.exe, a.b|contains: -enc}",
+        "{Image: dotted.exe, a.b|contains: -enc}",
+    ] {
+        let count = count(selection);
+        assert!(
+            matches!(&count, Err(Incomplete::Partial(why)) if why.contains("ignore_above")),
+            "{selection} {count:?}"
+        );
+    }
+}
+
 /// A server whose index has just `EventCode`, and that gives these replies to searches.
 fn scripted(settings: Value, replies: impl IntoIterator<Item = String>) -> (Result<usize, Incomplete>, Server) {
     let server = Server::start([ok(json!({"fields": {"EventCode": {"long": {}}}}))].into_iter().chain(replies));

@@ -115,7 +115,7 @@ impl Search {
     pub fn of(rule: &Rule) -> Answer<Search> {
         let search = Search::as_written(rule)?;
         let condition = search.condition.ignoring(squelch_rules::Role::Time);
-        Ok(Search { condition, native: Native::timeless(rule)?, ..search })
+        Ok(Search { condition, native: Native::timeless(rule), ..search })
     }
 
     /// Equal for searches that ask the same.

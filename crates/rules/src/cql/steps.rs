@@ -140,6 +140,7 @@ fn function(flow: &mut Flow, call: &Call, step: &[Token]) {
             if strict {
                 flow.opaque(step, Role::Detection);
             }
+            call.values("include", false).iter().for_each(|column| flow.compute(column));
             flow.extract(Column::Computed);
         }
         "definetable" => {}
@@ -163,11 +164,22 @@ fn aggregate(flow: &mut Flow, step: &[Token], keys: &[String]) {
     let calls =
         levels(step).into_iter().flat_map(|tokens| (0..tokens.len()).filter_map(|at| Call::starting(&tokens[at..])));
     let calls: Vec<_> = calls.filter(|call| call.name != "groupby").collect();
-    let collected = calls.iter().filter(|call| call.name == "collect").flat_map(|call| call.values("fields", true));
-    collected.for_each(|field| flow.read(&field));
-    // A pipeline among the functions may drop groups.
-    if levels(step).into_iter().flatten().any(|token| token.group('{').is_some()) {
-        return flow.unknown(step);
+    for call in calls.iter().filter(|call| call.name == "collect") {
+        let separator = call.values("separator", false).pop().unwrap_or("\n".into());
+        for field in call.values("fields", true) {
+            flow.read(&field);
+            flow.gather(&field, &separator);
+        }
+    }
+    // A pipeline among the functions may drop groups, and give fields new values.
+    let blocks: Vec<_> = levels(step).into_iter().flatten().filter_map(|token| token.group('{')).collect();
+    if !blocks.is_empty() {
+        let steps = blocks.iter().flat_map(|block| block.split(|token| token.is("|") || token.is(";")));
+        let assigned =
+            steps.filter(|step| step.get(1).is_some_and(|next| next.is(":="))).filter_map(|step| step[0].value());
+        let outputs = calls.iter().flat_map(|call| call.values("as", false));
+        flow.unknown(step);
+        return assigned.chain(outputs).for_each(|field| flow.make(&field, Column::Gone));
     }
     flow.group(keys);
     let outputs = calls.iter().map(|call| call.values("as", false).pop().unwrap_or_else(|| format!("_{}", call.name)));

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Text;
 use super::tokens::{self, Conjuncts, Scanned, Token};
+use super::{Kind, Text};
 use crate::{Clause, Condition, Language, Opaque, Role, Span, Test};
 
 const MAX_STAGES: usize = 256;
@@ -35,6 +35,25 @@ impl Columns {
 /// `parts` for `parts[0]`.
 pub(super) fn array_of(field: &str) -> &str {
     field.split_once('[').map_or(field, |(array, _)| array)
+}
+
+/// Whether `text` has one of `names` outside its strings.
+fn mentions(text: &str, names: &BTreeSet<String>) -> bool {
+    let outside_strings = text.split('"').step_by(2);
+    let mut words = outside_strings.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c)));
+    words.any(|word| names.contains(word))
+}
+
+/// Whether an expression only records the outcome of one comparison, as `if(a > b, 1, 0)` does.
+fn is_flag(expression: &[Token]) -> bool {
+    let [_, function, group] = expression else { return false };
+    let is_constant = |token: &Token| token.kind == Kind::Quoted || tokens::number(token.text).is_some();
+    let [test, [then], [otherwise]] = Vec::from_iter(group.inner.split(|token| token.is(",")))[..] else {
+        return false;
+    };
+    let joins =
+        tokens::levels(test).into_iter().flatten().any(|token| tokens::listed("and or xor if case", token.text));
+    (function.is("if") && expression[0].is("=")) && !joins && is_constant(then) && is_constant(otherwise)
 }
 
 /// How an exclusion joins the text before it.
@@ -92,8 +111,14 @@ pub(crate) struct Flow {
     pub made: BTreeMap<String, usize>,
     /// The last stage that may create fields which it does not name.
     pub made_unnamed: Option<usize>,
+    /// The last stage that gives missing fields a value.
+    pub filled: Option<usize>,
+    /// Fields that list the values of many events, each with what joins those in a row.
+    pub gathered: BTreeMap<String, String>,
     /// `now`, and the fields worked out from it.
     clocks: BTreeSet<String>,
+    /// Fields that turn on the time of the run, and on more than that.
+    part_clocks: BTreeSet<String>,
     /// Whether a row may rest on many events by now.
     pub aggregated: bool,
     stage: usize,
@@ -122,6 +147,11 @@ impl Flow {
         for stage in stages {
             flow.stage += 1;
             read(&mut flow, stage, previous.replace(tokens::span(stage).end));
+            // An `eval` may have many assignments, and each has been judged on its own.
+            if !stage[0].is("eval") && flow.turns_on_clock(&tokens::spelled(stage)) {
+                let made = flow.made.iter().filter(|(name, at)| **at == flow.stage && !flow.clocks.contains(*name));
+                flow.part_clocks.extend(made.map(|(name, _)| name.clone()));
+            }
         }
         flow
     }
@@ -141,7 +171,10 @@ impl Flow {
             named: BTreeSet::new(),
             made: BTreeMap::new(),
             made_unnamed: None,
+            filled: None,
+            gathered: BTreeMap::new(),
             clocks: ["now".to_owned()].into(),
+            part_clocks: BTreeSet::new(),
             aggregated: false,
             stage: 0,
         }
@@ -239,10 +272,18 @@ impl Flow {
     }
 
     fn reads_clock(&self, text: &str) -> bool {
-        let outside_strings = text.split('"').step_by(2);
-        let mut words =
-            outside_strings.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c)));
-        words.any(|word| self.clocks.contains(word))
+        mentions(text, &self.clocks)
+    }
+
+    fn turns_on_clock(&self, text: &str) -> bool {
+        self.reads_clock(text) || mentions(text, &self.part_clocks)
+    }
+
+    /// Whether the time of the run is one of several things that decide a part, in a field or in a subsearch.
+    pub fn hides_clock(&self, part: &Conjunct) -> bool {
+        let text = &self.text.value[part.span.clone()];
+        let has_subsearch = self.language == Language::Spl && text.split('"').step_by(2).any(|code| code.contains('['));
+        mentions(text, &self.part_clocks) || (has_subsearch && self.reads_clock(text))
     }
 
     /// Adds the condition that all the parts of at least one branch hold.
@@ -292,10 +333,12 @@ impl Flow {
     }
 
     pub fn assign(&mut self, field: &str, expression: &[Token]) {
-        // A choice may turn on more than the time.
-        let chooses = expression.iter().any(|token| token.is("if") || token.is("case"));
-        if !chooses && self.reads_clock(&tokens::spelled(expression)) {
+        let text = tokens::spelled(expression);
+        let chooses = expression.iter().any(|token| token.is("if") || token.is("case")) && !is_flag(expression);
+        if !chooses && self.reads_clock(&text) {
             self.clocks.insert(field.to_owned());
+        } else if self.turns_on_clock(&text) {
+            self.part_clocks.insert(field.to_owned());
         }
         self.compute(field);
     }
@@ -304,11 +347,25 @@ impl Flow {
         self.read(from);
         let column = self.columns.get(from);
         self.columns.listed.insert(from.to_owned(), Column::Gone);
+        if let Some(separator) = self.gathered.get(self.bare(from)).cloned() {
+            self.gather(to, &separator);
+        }
         if self.bare(from) == self.bare(to) {
             self.columns.listed.insert(to.to_owned(), column);
         } else {
             self.make(to, if column == Column::Gone { column } else { Column::Computed });
         }
+    }
+
+    pub fn gather(&mut self, field: &str, separator: &str) {
+        if !separator.is_empty() {
+            self.gathered.insert(self.bare(field).to_owned(), separator.to_owned());
+        }
+    }
+
+    /// The stage gives missing fields a value.
+    pub fn fill(&mut self) {
+        self.filled = Some(self.stage);
     }
 
     /// Any field may have changed.

@@ -118,7 +118,7 @@ fn attack_tags(text: &str) -> Vec<String> {
 
 impl Language {
     /// Whether `field` only says where events are kept. Letter case counts: Okta's `eventType` is no `eventtype`.
-    fn selects_data(self, field: &str) -> bool {
+    pub(crate) fn selects_data(self, field: &str) -> bool {
         let fields = if self == Language::Spl { spl::SOURCE_FIELDS } else { cql::SOURCE_FIELDS };
         fields.split(' ').any(|known| known == field)
     }

@@ -33,7 +33,7 @@ impl Rule {
         if self.correlation().is_some() {
             return Err("a correlation takes no exclusion".into());
         }
-        let Some(query) = &self.query else { return Ok(Place { fields: Vec::new(), open: true, flow: None }) };
+        let Some(query) = &self.query else { return Ok(Place::ANYWHERE) };
         let flow = &query.flow;
         let spots = flow.usable_spots()?;
         let takes = |field: &&str| {
@@ -52,6 +52,9 @@ impl Rule {
 }
 
 impl Place {
+    /// Takes any exclusion, as a Sigma rule does.
+    pub const ANYWHERE: Place = Place { fields: Vec::new(), open: true, flow: None };
+
     /// Whether the term's field exists here, and the language can say the term safely.
     pub fn accepts(&self, term: &Term) -> bool {
         self.check(std::slice::from_ref(term)).is_ok()

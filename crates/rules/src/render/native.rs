@@ -3,7 +3,7 @@
 use super::{Inexpressible, Result, refuse};
 use crate::query::Kind;
 use crate::query::tokens::{self, Token, listed};
-use crate::{Condition, Language, Query, Role, Rule, Span, spl};
+use crate::{Condition, Excluded, Language, Query, Role, Rule, Span, spl};
 
 /// SPL commands that neither write, send nor run anything.
 const READING_COMMANDS: &str = "accum addinfo addtotals append appendcols appendpipe autoregress bin bucket chart \
@@ -21,6 +21,8 @@ pub struct Native {
     pub text: String,
     /// Whether it gives one row with a `count`, instead of rows to be counted.
     pub is_count: bool,
+    /// Whether a check against the time of the run should have been taken out and could not be, so it must not run.
+    pub is_tied_to_now: bool,
 }
 
 impl Native {
@@ -29,40 +31,61 @@ impl Native {
         Some(Native::new(rule.language, &rule.query.as_ref()?.text))
     }
 
-    pub(super) fn new(language: Language, text: &str) -> Native {
+    pub(super) fn new(language: Language, mut text: &str) -> Native {
+        // A comment would hide whether the query starts with a command.
+        while let (Language::Spl, Some((Kind::Comment, length))) = (language, spl::scan(text.trim_start())) {
+            text = &text.trim_start()[length..];
+        }
         let is_whole = language == Language::Cql || text.trim_start().starts_with('|');
         let text = match text.trim() {
             text if is_whole || text.split_whitespace().next() == Some("search") => text.to_owned(),
             text => format!("search {text}"),
         };
-        Native { language, text, is_count: false }
+        Native { language, text, is_count: false, is_tied_to_now: false }
     }
 
     /// The rule's query without its checks against the time of its run, which old events would all fail.
-    pub fn timeless(rule: &Rule) -> Result<Option<Native>> {
-        let Some(query) = &rule.query else { return Ok(None) };
-        let wheres = stages_starting(query, "where");
-        let mut edits: Vec<(Span, &str)> = Vec::new();
-        for part in &query.flow.parts {
-            if !part.local.nodes().any(|(node, _)| node.role() == Role::Time) {
-                continue;
-            }
+    pub fn timeless(rule: &Rule) -> Option<Native> {
+        Some(Native::without_time(rule.query.as_ref()?, None))
+    }
+
+    /// The same, on just the events that `excluded` leaves out. `None` unless that is written as a negation.
+    pub fn silenced_by(rule: &Rule, excluded: &Excluded) -> Option<Native> {
+        let query = rule.query.as_ref()?;
+        let is_it = |other: &Excluded| other.span == excluded.span && other.file.path == excluded.file.path;
+        let (index, _) = query
+            .exclusions()
+            .find(|(_, other)| is_it(other) && other.condition.canonical() == excluded.condition.canonical())?;
+        let span = &query.flow.parts[index].span;
+        let text = &query.text[span.clone()];
+        let word = text.split(|c: char| c == '(' || c.is_whitespace()).next()?;
+        let negation =
+            if text.starts_with('!') { 1 } else { word.eq_ignore_ascii_case("not").then_some(word.len())? };
+        Some(Native::without_time(query, Some(span.start..span.start + negation)))
+    }
+
+    fn without_time(query: &Query, also_cut: Option<Span>) -> Native {
+        let (flow, wheres) = (&query.flow, stages_starting(query, "where"));
+        let mut edits: Vec<(Span, &str)> = also_cut.map(|cut| (cut, "")).into_iter().collect();
+        let mut is_tied_to_now = flow.parts.iter().any(|part| flow.hides_clock(part));
+        for part in flow.parts.iter().filter(|part| part.local.nodes().any(|(node, _)| node.role() == Role::Time)) {
             let always = part.local.ignoring(Role::Time).simplified().as_constant() == Some(true);
-            edits.push(match (rule.language, &part.cut) {
-                (Language::Cql, _) if always => (part.span.clone(), "*"),
+            match (flow.language, &part.cut) {
+                (Language::Cql, _) if always => edits.push((part.span.clone(), "*")),
                 _ if always && wheres.iter().any(|stage| stage.contains(&part.span.start)) => {
-                    (part.span.clone(), "1=1")
+                    edits.push((part.span.clone(), "1=1"));
                 }
-                (_, Some(cut)) if always => (cut.clone(), ""),
-                _ => return refuse("a check against the time of the run cannot be separated from the rest"),
-            });
+                (_, Some(cut)) if always => edits.push((cut.clone(), "")),
+                _ => is_tied_to_now = true,
+            }
         }
+        edits.sort_by_key(|(span, _)| span.start);
         let (mut text, mut done) = (String::new(), 0);
         for (span, replacement) in edits {
             text.extend([&query.text[done..span.start.max(done)], replacement]);
             done = span.end.max(done);
         }
-        Ok(Some(Native::new(rule.language, &(text + &query.text[done..]))))
+        Native { is_tied_to_now, ..Native::new(flow.language, &(text + &query.text[done..])) }
     }
 
     /// A query with just those of the rule's filters whose leaves all `stay`, and that read events as they are stored.
@@ -106,11 +129,14 @@ impl Native {
             *word,
             words.get(at + 1).map(|next| (*next, next.parse())),
         ) {
-            (_, "limit" | "head" | "tail" | "sort", Some((_, Ok(rows)))) => Some(rows).filter(|&rows| rows > 0),
+            (_, "limit" | "head" | "tail" | "sort" | "top" | "rare", Some((_, Ok(rows)))) => {
+                Some(rows).filter(|&rows| rows > 0)
+            }
             (Language::Cql, "limit", Some(("max", _))) => Some(1_000_000),
             (Language::Cql, "groupby", _) => Some(20_000),
             (Language::Cql, "sort" | "table" | "head" | "tail", _) => Some(200),
             (Language::Spl, "sort", _) => Some(10_000),
+            (Language::Spl, "head" | "tail" | "rare", _) | (_, "top", _) => Some(10),
             _ => None,
         };
         words.iter().enumerate().filter_map(limit).collect()

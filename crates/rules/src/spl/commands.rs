@@ -51,6 +51,12 @@ fn base_search(flow: &mut Flow, stage: &[Token], terms: &[Token]) {
 fn tstats(flow: &mut Flow, stage: &[Token]) {
     let find = |words: &str| stage.iter().position(|token| listed(words, token.text)).unwrap_or(stage.len());
     let by = find("by groupby");
+    if (by + 1..stage.len()).contains(&find("where")) {
+        flow.shape.push(spelled(stage));
+        flow.unknown(stage);
+        flow.obstacle = Some("its `tstats` has `where` after `by`".into());
+        return;
+    }
     let filter = find("where").min(by);
     let from = find("from").min(filter);
     let (source, terms) = (&stage[from..filter], stage.get(filter + 1..by).unwrap_or_default());
@@ -68,6 +74,9 @@ fn tstats(flow: &mut Flow, stage: &[Token]) {
     flow.spot(&stage[..by], if filter < by { Form::Term } else { Form::Where });
     flow.group(&keys);
     summarise(flow, outputs);
+    if option(stage, "fillnull_value").is_some() {
+        flow.fill();
+    }
 }
 
 /// A stage after the first, which follows the text that ends at `lead`.
@@ -111,6 +120,9 @@ fn transform(flow: &mut Flow, command: &str, stage: &[Token]) {
             .and_then(|limit| tokens::number(&limit))
             .is_some_and(|n| n > 0.0)
     };
+    if command == "fillnull" {
+        flow.fill();
+    }
     match command {
         "eval" => {
             for assignment in rest.split(|token| token.is(",")) {
@@ -167,7 +179,8 @@ fn transform(flow: &mut Flow, command: &str, stage: &[Token]) {
             summarise(flow, outputs);
         }
         "eventstats" | "streamstats" => {
-            let outputs = aggregates(flow, functions);
+            // Under its old name, a field now holds the values of other events.
+            let outputs = aggregates(flow, functions).into_iter().map(|(name, _)| (name, false)).collect();
             flow.aggregated = true;
             summarise(flow, outputs);
         }
@@ -177,6 +190,13 @@ fn transform(flow: &mut Flow, command: &str, stage: &[Token]) {
             flow.opaque(stage, Role::Detection);
             let keys = before_by.split(|name| listed("sortby", name)).next().filter(|_| command == "dedup");
             flow.group(keys.unwrap_or_default());
+        }
+        "top" | "rare" | "transaction" => {
+            flow.opaque(stage, Role::Detection);
+            let keys = names.iter().filter(|name| !listed("by", name) && tokens::number(name).is_none());
+            flow.group(&keys.cloned().collect::<Vec<_>>());
+            let outputs = if command == "transaction" { ["duration", "eventcount"] } else { ["count", "percent"] };
+            outputs.iter().for_each(|name| flow.make(name, Column::Gone));
         }
         "append" | "union" | "tstats" if flow.obstacle.is_none() => {
             // An event that fails everything so far may still come in through this stage.
@@ -243,6 +263,10 @@ fn aggregates(flow: &mut Flow, tokens: &[Token]) -> Vec<(String, bool)> {
             ([.., function, group, word], _) if word.is("as") && listed(PICKS_VALUES, function.text) => {
                 let same = |name: &str| values(&group.inner).iter().map(|input| flow.bare(input)).eq([flow.bare(name)]);
                 outputs.extend(token.value().map(|name| (name.clone(), same(&name))));
+                if let Some(name) = token.value().filter(|_| listed("values list", function.text)) {
+                    // As an export to CSV has them.
+                    flow.gather(&name, "\n");
+                }
             }
             ([.., word], _) if word.is("as") => outputs.extend(token.value().map(|name| (name, false))),
             _ if token.is("count") && !is_aliased => outputs.push(("count".into(), false)),

@@ -20,7 +20,7 @@ pub(crate) const SOURCE_FIELDS: &str = "index sourcetype source eventtype tag no
 
 pub(crate) fn parse(root: &Node, file: &Arc<RuleFile>, macros: &Arc<Macros>) -> Result<Rule, Fault> {
     let written = Text::under(root, "search", file)?;
-    let filter = root.string("name").unwrap_or_default().to_lowercase().replace([' ', '-', '.', '/'], "_") + "_filter";
+    let filter = filter_name(&root.string("name").unwrap_or_default());
     let flow = match macros.expand(&written, &filter) {
         Ok((text, filter_macro)) => {
             let own_stages = filter_macro.as_ref().map_or(usize::MAX, |(start, _)| *start);
@@ -37,6 +37,17 @@ pub(crate) fn parse(root: &Node, file: &Arc<RuleFile>, macros: &Arc<Macros>) -> 
     let (text, schedule, lookback) =
         (flow.text.value.clone(), scheduling("cron_schedule"), scheduling("earliest_time"));
     query::rule(root, Query { text, schedule, lookback, trigger_mode: None, flow: flow.into(), macros: macros.clone() })
+}
+
+fn filter_name(detection: &str) -> String {
+    detection.to_lowercase().replace([' ', '-', '.', '/'], "_") + "_filter"
+}
+
+impl Rule {
+    /// Whether this rule's search calls the filter macro that is named after `other`.
+    pub fn calls_filter_macro_of(&self, other: &Rule) -> bool {
+        self.language == Language::Spl && self.text().contains(&format!("`{}`", filter_name(&other.title)))
+    }
 }
 
 /// Whether a document is one of the things that content repositories keep beside their detections.

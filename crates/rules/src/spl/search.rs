@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use crate::query::Kind;
 use crate::query::tokens::{self, Grammar, Token, clause, glob, listed, opaque};
-use crate::{Condition, Part, Position, Regex, Role, Test};
+use crate::{Condition, Language, Part, Position, Regex, Role, Test};
 
 const TIME_MODIFIERS: &str = "earliest latest _index_earliest _index_latest starttime endtime starthoursago \
     endhoursago startminutesago endminutesago startdaysago enddaysago minutesago hoursago daysago";
@@ -30,9 +30,23 @@ fn test(tokens: &[Token]) -> Option<(Condition, usize)> {
             (comparison(&tokens[..length]), length)
         }
         [name, group, ..] if listed("TERM CASE PREFIX", name.text) && group.kind == Kind::Group => (None, 2),
+        // `field::value` asks the index for a field, as only the SIEM can.
+        [word, ..]
+            if word.kind == Kind::Word
+                && let Some((field, _)) = word.text.split_once("::")
+                && is_name(field) =>
+        {
+            let role = if Language::Spl.selects_data(field) { Role::Source } else { Role::Detection };
+            return Some((opaque(&tokens[..touching(0)], role), touching(0)));
+        }
         _ => (keyword(&tokens[..1]), 1),
     };
     Some((understood.unwrap_or_else(|| opaque(&tokens[..length], Role::Detection)), length))
+}
+
+/// Unlike the `fe80` of `fe80::1`.
+fn is_name(word: &str) -> bool {
+    word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && !word.chars().all(|c| c.is_ascii_hexdigit())
 }
 
 fn field_name(token: &Token) -> Option<String> {

@@ -98,6 +98,13 @@ fn an_exclusion_lands_after_its_fields_and_before_the_aggregate() {
 }
 
 #[test]
+fn an_exclusion_does_not_land_before_a_step_that_overwrites_its_field() {
+    let with = |query| edit(&parsed(query), &[term("user", Equals, &["x"])], "");
+    assert!(with("user=* | match(file=a.csv, field=id, include=[user])").ends_with("| not (user=/^x$/i)\n"));
+    assert!(with("a=1 | groupBy(host, function={user := owner | collect([user])})").starts_with("refused"));
+}
+
+#[test]
 fn other_queries_leave_no_safe_place() {
     let queries = ["a=1 | $enrich()", "a=1 | join({b=2}, field=c)", "count()", "a=(1"];
     assert_snapshot!(queries.map(|query| parsed(query).exclusion_place().unwrap_err()).join("\n"), @r"

@@ -147,10 +147,37 @@ fn pipelines_fill_placeholders_that_the_settings_do_not() {
 
 #[test]
 fn checks_against_the_time_of_the_run_are_taken_out() {
-    let timeless = |rule: Rule| Native::timeless(&rule).map_or_else(|why| why.0, |native| native.unwrap().text);
+    let timeless = |rule: Rule| {
+        Native::timeless(&rule).filter(|native| !native.is_tied_to_now).map_or("tied".into(), |native| native.text)
+    };
     assert_snapshot!(timeless(spl("index=a earliest=-1h x=1 | stats min(_time) as first by u | where first > now() - 60 AND u!=\"x\"")), @r#"search index=a x=1 | stats min(_time) as first by u | where 1=1 AND u!="x""#);
     assert_snapshot!(timeless(cql("a=b | age := now() - @timestamp | age < 5 | c=d")), @"a=b | age := now() - @timestamp | * | c=d");
-    assert_snapshot!(timeless(spl("x=1 | where (a=1 AND t > now()) OR b=2")), @"a check against the time of the run cannot be separated from the rest");
+    assert_snapshot!(timeless(spl("x=1 | where (a=1 AND t > now()) OR b=2")), @"tied");
+    assert_snapshot!(timeless(spl("x=1 | eval new=if(t > now() - 60, 1, 0), u=lower(u) | where new=1 AND u=1")), @"search x=1 | eval new=if(t > now() - 60, 1, 0), u=lower(u) | where 1=1 AND u=1");
+    assert_snapshot!(timeless(spl("```why``` | tstats count")), @"| tstats count");
+    for rule in [
+        spl("x=1 | eval new=if(a=1 OR t > now(), 1, 0) | rename new as odd | search odd=1"),
+        spl("x=1 | stats count(eval(t > now() - 60)) as recent | where recent > 1"),
+        spl("x=1 [search y=1 | where t > now() - 60 | fields u]"),
+        cql("a=b | case { test(t > now()) | new := 1; * } | new=1"),
+    ] {
+        assert_eq!(timeless(rule), "tied");
+    }
+}
+
+#[test]
+fn an_exclusion_is_turned_round_to_count_what_it_silences() {
+    let silenced = |rule: Rule| Native::silenced_by(&rule, &rule.exclusions()[0]).map(|native| native.text);
+    let text = silenced(spl("a=1 earliest=-1h NOT (u=x) | stats count by u"));
+    assert_eq!(text.unwrap(), "search a=1  (u=x) | stats count by u");
+    assert_eq!(silenced(cql("a=1 | !in(u, values=[x])")).unwrap(), "a=1 | in(u, values=[x])");
+    assert_eq!(silenced(cql("a=1 | u!=x")), None);
+}
+
+#[test]
+fn a_step_without_a_number_has_its_default_limit() {
+    let limits = [spl("a=1 | top u"), spl("a=1 | head"), cql("a=1 | top(u)")];
+    assert_eq!(limits.map(|rule| Native::of(&rule).unwrap().row_limits()), [[10]; 3]);
 }
 
 #[test]

@@ -158,6 +158,11 @@ fn an_exclusion_lands_where_its_fields_exist() {
         ("a=1 | stats dc(host) as hosts by user | eval many=hosts*2", "many"),
         ("a=1 | append [search b=2]", "a"),
         ("```known``` | inputlookup hosts", "a"),
+        ("| tstats count from datamodel=Web by Web.src where Web.status=500", "src"),
+        ("a=1 | streamstats current=f last(user) as user by host", "user"),
+        ("a=1 | top 5 user by host", "user"),
+        ("a=1 | transaction host maxspan=5m", "user"),
+        ("a=1 | transaction host maxspan=5m", "duration"),
     ];
     let edits = cases.map(|(search, field)| edit(&parsed(search), &[term(field, Equals, &["x"])], ""));
     assert_snapshot!(edits.map(|text| text.lines().last().unwrap().to_owned()).join("\n"), @r#"
@@ -170,6 +175,11 @@ fn an_exclusion_lands_where_its_fields_exist() {
     refused: `many` is not known to be a field of single events in this query
     refused: `append` adds rows from a second search, which an exclusion would miss
     refused: its rows come from `inputlookup`, not from one search of events
+    refused: its `tstats` has `where` after `by`
+    refused: `user` is not known to be a field of single events in this query
+    search: 'a=1 NOT (user="x") | top 5 user by host'
+    search: 'a=1 NOT (user="x") | transaction host maxspan=5m'
+    refused: `duration` is not known to be a field of single events in this query
     "#);
 }
 

@@ -148,3 +148,80 @@ fn watch_sees_an_attack_whose_row_falls_under_an_exclusion() {
     write_alerts(&folder, |_| row("svc-ci"), row("svc-ci"));
     assert_eq!(watch(), 1);
 }
+
+#[test]
+fn an_attack_among_the_values_of_a_row_blocks_the_exclusion() {
+    let collects = |more: &str| crowdstrike(&format!("a=1 | groupBy(aid, function=collect([UserName]{more}))"));
+    let values = splunk("op=Put | stats values(user) as user by dest");
+    for (rule, field, both) in [
+        (values.clone(), "user", json!(["ann", "svc-ci"])),
+        (values, "user", json!("ann\nsvc-ci")),
+        (collects(""), "UserName", json!("ann\nsvc-ci")),
+        (collects(r#", separator="; ""#), "UserName", json!("ann; svc-ci")),
+    ] {
+        let folder = folder_with(rule, |_| json!({field: "svc-ci"}), json!({field: both}));
+        let report = &tune(&folder, "")["rules"][0];
+        assert!(report["reason"].as_str().is_some_and(|why| why.contains("must keep firing")), "{report:#}");
+    }
+}
+
+#[test]
+fn a_row_is_silenced_only_if_all_its_values_are_excluded() {
+    let rule = |exclusion: &str| splunk(&format!("op=Put {exclusion}| stats values(user) as user by dest"));
+    let users = [json!("svc-a"), json!(["svc-a", "svc-b"]), json!(["svc-a", "bob"])];
+    let row = |nth: usize| json!({"user": users[nth % 3]});
+    let folder = folder_with(rule("NOT user IN (svc-a, svc-b) "), row, json!({"user": ["svc-a", "ann"]}));
+    let noise = &folder.run("noisy --rules rules --alerts alerts.ndjson --format json").json()["rules"][0];
+    assert_eq!([&noise["already_fixed"], &noise["true_positives"]], [8, 1]);
+
+    folder.write("base/r.yml", rule(""));
+    folder.write_lines("base/r.cases.ndjson", &[json!({"expect": "must_fire", "event": row(2)})]);
+    let report = &tune(&folder, "--check --base base")["rules"][0];
+    assert_eq!(report["after"]["alerts"], 5);
+    assert_eq!(names(&report["gates"], |gate| gate["status"] == "unknown"), ["true_positives"]);
+    assert_eq!(names(&report["gates"], |gate| gate["status"] == "failed"), ["must_fire_tests"]);
+}
+
+#[test]
+fn a_filled_field_does_not_make_alerts_look_fixed() {
+    let row = |user| json!({"user": user, "error": "none"});
+    let rule = splunk("op=Put NOT error=* | fillnull value=none error | stats count by user error");
+    assert!(tuned(&folder_with(rule, |_| row("svc-ci"), row("ann"))).contains("svc-ci"));
+}
+
+#[test]
+fn a_field_with_no_place_is_named_as_the_reason() {
+    let rule = splunk("op=Put | stats latest(actor) as user by dest");
+    let report = &tune(&folder_with(rule, |_| json!({"user": "svc-ci"}), json!({"user": "ann"})), "")["rules"][0];
+    assert!(report["reason"].as_str().unwrap().contains("`user` is not known to be a field"), "{report:#}");
+}
+
+/// Noisy rules `a` and `b`, which end in these macros. One file defines both `a_filter` and `b_filter`.
+fn two_detections(macros: [&str; 2]) -> Folder {
+    let (folder, mut all) = (Folder::new(), Vec::new());
+    for (id, last) in ["a", "b"].into_iter().zip(macros) {
+        let text = format!("name: {id}\nid: {id}\nsearch: op={id} | stats count by user | `{last}`\n");
+        folder.write(&format!("rules/{id}.yml"), text);
+        all.extend(alerts(id, "false_positive", 12, |_| json!({"user": format!("svc-{id}")})));
+    }
+    folder
+        .write("rules/macros.yml", "name: a_filter\ndefinition: search *\n---\nname: b_filter\ndefinition: search *\n");
+    folder.write_lines("alerts.ndjson", &all);
+    folder
+}
+
+#[test]
+fn fixes_in_one_file_of_macros_make_one_request() {
+    let folder = two_detections(["a_filter", "b_filter"]);
+    assert_eq!(tune(&folder, "--write")["requests"].as_array().unwrap().len(), 1);
+    let text = folder.read("rules/macros.yml");
+    let (first, second) = text.split_once("---").unwrap();
+    assert!(first.contains(r#"NOT (user="svc-a")"#) && second.contains(r#"NOT (user="svc-b")"#), "{text}");
+}
+
+#[test]
+fn a_filter_macro_that_another_rule_calls_is_left_alone() {
+    let folder = two_detections(["a_filter", "a_filter"]);
+    assert_eq!(tune(&folder, "--write --rule a")["rules"][0]["outcome"], "stopped");
+    assert!(!folder.read("rules/macros.yml").contains("NOT"));
+}

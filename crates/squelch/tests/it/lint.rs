@@ -55,6 +55,20 @@ fn a_comparison_without_its_operator() {
 }
 
 #[test]
+fn sound_queries_that_look_like_mistakes() {
+    for search in [
+        "sourcetype::syslog EventCode::4688",
+        "index=enterprise_index source=example.log sourcetype=todo-app",
+        "a=1 | map search=\"search index=$index$\"",
+        "a=1 NOT b=* | fillnull value=x b | search b=x",
+        "a=1 NOT b=* | lookup list a | search b=*",
+    ] {
+        check(&spl(search), &[]);
+    }
+    check(&cql("a=1 | b!=* | default(field=b, value=x) | b=x"), &[]);
+}
+
+#[test]
 fn a_placeholder_index() {
     for index in ["your_index", "<index>", "\"YOUR-INDEX-HERE\"", "changeme", "$index$"] {
         check(&spl(&format!("index={index} a=1")), &["error placeholder:3"]);

@@ -139,3 +139,36 @@ fn a_query_error_stops_a_tune_and_a_time_out_flags_it() {
     assert_eq!(flagged["outcome"], "tuned");
     assert!(flagged["flags"].as_array().unwrap().iter().any(|flag| flag["name"] == "siem_timeout"));
 }
+
+/// What `watch` reports of the one exclusion in `rule`, and the first query that it sent.
+fn watched(rule: &str, replies: Vec<String>) -> (i32, Value, Value) {
+    let (folder, server) = folder(replies);
+    folder.write("rules/tools.yml", rule);
+    let run = folder.run("watch -r rules --all --siem edr --days 1 --format json");
+    (run.code, run.json()["exclusions"][0].take(), server.bodies()[0].parse::<Value>().unwrap()["queryString"].take())
+}
+
+#[test]
+fn watch_counts_on_the_siem_what_an_exclusion_silences() {
+    let detection = ["s: {Image|cased: a}", "f: {User|cased: svc}", "condition: s and not f"];
+    let sigma = crate::support::rule("tools", "process_creation", &detection);
+    let (code, found, query) = watched(&sigma, [counted(7), counted(90)].concat());
+    assert_eq!((code, &found["hits"]), (0, &json!(7)));
+    assert!(query.as_str().unwrap().contains(r#"ImageFileName="a" and User="svc""#), "{query}");
+
+    let (code, found, _) = watched(&sigma, [counted(0), counted(90)].concat());
+    assert_eq!((code, &found["concerns"]), (1, &json!(["stale"])));
+
+    let mut cancelled = counted(0);
+    cancelled[1] = reply(200, &[], r#"{"done":true,"cancelled":true}"#);
+    let (code, found, _) = watched(&sigma, [cancelled, counted(90)].concat());
+    assert_eq!((code, &found["hits"], &found["concerns"]), (1, &Value::Null, &json!([])));
+}
+
+#[test]
+fn watch_runs_a_query_in_its_own_words() {
+    let rule = "name: Tools\nsearch:\n  filter: '#repo=edr Image=a | not (User=svc) | groupBy(aid) | _count>3'\n";
+    let (code, found, query) = watched(rule, [counted(7), counted(90)].concat());
+    assert_eq!((code, &found["hits"]), (0, &json!(7)));
+    assert_eq!(query, "#repo=edr Image=a |  (User=svc) | groupBy(aid) | _count>3\n| count(as=squelch_count)");
+}

@@ -93,6 +93,8 @@ impl Projector<'_> {
                 continue;
             }
             event.for_each_value(field, |value| sample.push(name.clone(), value.into_text().map(|text| share(&text))));
+            let joined = set.rules[rule].query.as_ref().map(|query| query.joined_values(name, || sample.get(name)));
+            joined.into_iter().flatten().for_each(|value| sample.push(name.clone(), Some(share(&value))));
         }
         if !view.keywords.is_empty() {
             // Of the other values, only those with a keyword in them make a difference.

@@ -5,10 +5,15 @@ use squelch_rules::{Clause, Condition, Diagnostic, Excluded, Fault, Part, Test, 
 use super::{Subject, name_of, selections};
 
 pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
-    let Some(wanted) = subject.rule.alert_condition().as_ref().map(selections) else { return Vec::new() };
+    let Some(whole) = subject.rule.alert_condition() else { return Vec::new() };
+    let wanted = selections(&whole);
     let finding = |Excluded { condition, file, span, .. }: Excluded| {
         // Otherwise the two have nothing to compare.
         condition.clauses().find(|(own, _)| wanted.clauses().any(|(clause, _)| clause.field == own.field))?;
+        // A later stage of a query may give the field another value, which is then the one that is looked for.
+        if subject.rule.query.is_some() && !whole.implies(&!condition.clone()) {
+            return None;
+        }
         let (spelled_out, name) = (with_covered_tests(&condition, &wanted), name_of(&condition));
         let hint = "narrow the exclusion, or remove what it leaves unreachable";
         if wanted.implies(&spelled_out) {

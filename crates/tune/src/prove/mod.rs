@@ -226,7 +226,10 @@ impl Before<'_> {
             ),
             None if undecided > 0 => (
                 GateStatus::Unknown,
-                format!("{} came without the fields that the exclusion tests", Count(undecided, "true positive")),
+                format!(
+                    "{} came without the fields that the exclusion tests, or with an excluded value among others",
+                    Count(undecided, "true positive")
+                ),
             ),
             None => (GateStatus::Passed, format!("{kept} of {} still fire", Count(kept, "known true positive"))),
         };
@@ -235,7 +238,13 @@ impl Before<'_> {
         let (status, detail) = match self.must_fire_cases {
             Err(why) => (GateStatus::Unknown, why.clone()),
             Ok(cases) => {
-                let passing = cases.iter().filter(|case| fires(after, case)).count();
+                // A row with an excluded value among others loses some of its events, or is dropped whole.
+                let is_cut = |case: &Sample| {
+                    let mut whole = case.clone();
+                    whole.is_partial = false;
+                    case.is_partial && covers(&added, &whole)
+                };
+                let passing = cases.iter().filter(|case| fires(after, case) && !is_cut(case)).count();
                 (
                     GateStatus::passed_if(passing == cases.len()),
                     format!("{passing} of {} still fire", Count(cases.len(), "must-fire case")),
