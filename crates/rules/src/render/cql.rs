@@ -1,9 +1,11 @@
 //! LogScale's CQL. A function cannot be joined with `and` or `or`, so each gets a step that marks what it passes.
 
-use super::{Result, joined, not_understood, one_line, pcre, refuse, tests_with_padding};
+use super::{Operators, Result, infix, joined, one_line, pcre, refuse, tests_with_padding};
 use crate::cql::{between_slashes, field_name};
 use crate::query::tokens::quote;
 use crate::{Clause, Comparison, Condition, Part, Position, Test};
+
+const OPERATORS: Operators = Operators { and: " and ", or: " or ", not: "not", never: "false" };
 
 /// `condition` as a whole query.
 pub fn cql(condition: &Condition) -> Result<String> {
@@ -13,7 +15,7 @@ pub fn cql(condition: &Condition) -> Result<String> {
     parts.sort_by_key(|part| !part.fields().all(|field| field.starts_with('#')));
     for part in parts {
         let known = functions.len();
-        let filter = write(&part, &mut functions)?;
+        let filter = infix(&part, &OPERATORS, &mut |clause| filter(clause, &mut functions))?;
         let mark = |(number, function)| format!("case {{ {function} | {} := \"1\"; {0} := \"0\" }}", marker(number));
         steps.extend(functions.iter().enumerate().skip(known).map(mark));
         if functions.len() == known { &mut filters } else { &mut steps }.push(filter);
@@ -29,21 +31,6 @@ pub fn cql_field(field: &str) -> Result<String> {
 
 fn marker(number: usize) -> String {
     format!("_squelch{number}")
-}
-
-/// `or` binds tighter than `and`, so every group has brackets.
-fn write(condition: &Condition, functions: &mut Vec<String>) -> Result<String> {
-    let mut each = |parts: &[Condition]| parts.iter().map(|part| write(part, functions)).collect::<Result<Vec<_>>>();
-    Ok(match condition {
-        // Only a whole condition is ever constant, once it is simplified.
-        Condition::Any(parts) if parts.is_empty() => "false".to_owned(),
-        Condition::All(parts) => joined(each(parts)?, " and "),
-        Condition::Any(parts) => joined(each(parts)?, " or "),
-        Condition::Not(inner) => format!("not ({})", write(inner, functions)?),
-        Condition::Named(named) => write(&named.condition, functions)?,
-        Condition::Clause(clause) => filter(clause, functions)?,
-        Condition::Opaque(opaque) => return not_understood(&opaque.text),
-    })
 }
 
 fn filter(clause: &Clause, functions: &mut Vec<String>) -> Result<String> {

@@ -136,6 +136,28 @@ fn conjuncts(condition: &Condition) -> Vec<Condition> {
     }
 }
 
+struct Operators {
+    and: &'static str,
+    or: &'static str,
+    not: &'static str,
+    never: &'static str,
+}
+
+/// Every group has brackets, since `or` binds tighter than `and` in CQL and in a search, and less tightly in `where`.
+fn infix(condition: &Condition, words: &Operators, leaf: &mut dyn FnMut(&Clause) -> Result<String>) -> Result<String> {
+    let mut each = |parts: &[Condition]| parts.iter().map(|part| infix(part, words, leaf)).collect::<Result<Vec<_>>>();
+    Ok(match condition {
+        // Only a whole condition is ever constant, once it is simplified.
+        Condition::Any(parts) if parts.is_empty() => words.never.to_owned(),
+        Condition::All(parts) => joined(each(parts)?, words.and),
+        Condition::Any(parts) => joined(each(parts)?, words.or),
+        Condition::Not(inner) => format!("{} ({})", words.not, infix(inner, words, leaf)?),
+        Condition::Named(named) => infix(&named.condition, words, leaf)?,
+        Condition::Clause(clause) => leaf(clause)?,
+        Condition::Opaque(opaque) => return not_understood(&opaque.text),
+    })
+}
+
 fn joined(mut parts: Vec<String>, operator: &str) -> String {
     if parts.len() == 1 { parts.remove(0) } else { format!("({})", parts.join(operator)) }
 }

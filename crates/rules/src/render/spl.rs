@@ -1,17 +1,19 @@
 //! Splunk's SPL. What a search term can say goes there, where the index helps; the rest goes in a `where`.
 
-use super::{Inexpressible, Result, joined, not_understood, one_line, pcre, refuse, tests_with_padding};
+use super::{Inexpressible, Operators, Result, infix, joined, one_line, pcre, refuse, tests_with_padding};
 use crate::query::tokens::quote;
 use crate::spl::{field_term, value_term};
 use crate::{Clause, Condition, Part, Pattern, Position, Test};
+
+const OPERATORS: Operators = Operators { and: " AND ", or: " OR ", not: "NOT", never: "NOT *" };
 
 /// `condition` as a whole search.
 pub fn spl(condition: &Condition) -> Result<String> {
     let (mut terms, mut expressions) = (Vec::new(), Vec::new());
     for part in super::conjuncts(condition) {
-        match write(&part, &term) {
+        match infix(&part, &OPERATORS, &mut term) {
             Ok(term) => terms.push(term),
-            Err(_) => expressions.push(write(&part, &expression)?),
+            Err(_) => expressions.push(infix(&part, &OPERATORS, &mut expression)?),
         }
     }
     let search = if terms.is_empty() { "search *".to_owned() } else { format!("search {}", terms.join(" AND ")) };
@@ -24,21 +26,6 @@ pub fn spl_field(field: &str) -> Result<String> {
         return refuse(format!("Splunk has no field called {field:?}"));
     }
     field_term(field).map_err(Inexpressible)
-}
-
-/// `OR` binds tighter than `AND` in a search and less tightly in `where`, so every group has brackets.
-fn write(condition: &Condition, leaf: &dyn Fn(&Clause) -> Result<String>) -> Result<String> {
-    let each = |parts: &[Condition]| parts.iter().map(|part| write(part, leaf)).collect::<Result<Vec<_>>>();
-    Ok(match condition {
-        // Only a whole condition is ever constant, once it is simplified.
-        Condition::Any(parts) if parts.is_empty() => "NOT *".to_owned(),
-        Condition::All(parts) => joined(each(parts)?, " AND "),
-        Condition::Any(parts) => joined(each(parts)?, " OR "),
-        Condition::Not(inner) => format!("NOT ({})", write(inner, leaf)?),
-        Condition::Named(named) => write(&named.condition, leaf)?,
-        Condition::Clause(clause) => leaf(clause)?,
-        Condition::Opaque(opaque) => return not_understood(&opaque.text),
-    })
 }
 
 fn term(clause: &Clause) -> Result<String> {
