@@ -1,5 +1,6 @@
 //! Whether merged exclusions are still right. Excluded events raise no alert, so this reads the logs themselves.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use squelch_engine::{Binding, Sample, evaluate};
 use squelch_events::{AlertFormat, Batch, Mapping, Problems, Reader, Schema};
 use squelch_records::{Label, shorten};
 use squelch_rules::render::Native;
-use squelch_rules::{Condition, Excluded, Role, Rule, RuleFile, RuleSet, sigma};
+use squelch_rules::{Condition, Excluded, Query, Role, Rule, RuleFile, RuleSet, sigma};
 
 use crate::cases::read_cases;
 use crate::evidence::Views;
@@ -235,10 +236,14 @@ impl<'a> Watch<'a> {
                                 )
                             };
                             // A query's own alert passed its other filters, though its row may not show that.
-                            let is_row = is_own && watched.owner_rule.query.is_some();
-                            let condition = if is_row { &watched.excluded.condition } else { condition };
+                            let query = watched.owner_rule.query.as_ref().filter(|_| is_own);
+                            let condition = if query.is_some() { &watched.excluded.condition } else { condition };
+                            let is_among_joined = query.is_some_and(|query| {
+                                let text = |name: &str| event.text(&schema.field(name, source));
+                                evaluate(condition, &taken_apart(query, condition, text)) == Some(true)
+                            });
                             if (is_own || source.is_some() || logsource.is_any())
-                                && evaluate(condition, &fields().bind(event)).unwrap_or(is_own)
+                                && (is_among_joined || evaluate(condition, &fields().bind(event)).unwrap_or(is_own))
                             {
                                 hidden.push((
                                     index,
@@ -319,4 +324,14 @@ impl Watched<'_> {
         let file = self.file.file_name().unwrap_or_default().to_string_lossy();
         format!("revert {} {file} {}", self.name, squelch_records::digest([self.excluded.condition.canonical()]))
     }
+}
+
+/// The fields of a row that `condition` reads, with the values that an aggregate joined into one text each on its own.
+fn taken_apart<'a>(query: &Query, condition: &Condition, text: impl Fn(&str) -> Option<Cow<'a, str>>) -> Sample {
+    let mut row = Sample::default();
+    for (name, whole) in condition.fields().filter_map(|name| Some((name, text(name)?))) {
+        let values = query.joined_values(name, || Some(&whole)).into_iter().chain([whole.to_string()]);
+        values.for_each(|value| row.push(name.into(), Some(value.into())));
+    }
+    row
 }

@@ -152,6 +152,18 @@ fn watch_sees_an_attack_whose_row_falls_under_an_exclusion() {
 }
 
 #[test]
+fn watch_sees_an_attack_among_the_joined_values_of_a_row() {
+    let row = |users| json!({"UserName": users});
+    let rule = crowdstrike("a=1 | groupBy(aid, function=collect([UserName]))");
+    let folder = folder_with(rule, |_| row("svc-ci"), row("ann\nbob"));
+    tuned(&folder);
+    let watch = || folder.run("watch --rules rules --alerts alerts.ndjson").code;
+    assert_eq!(watch(), 0);
+    write_alerts(&folder, |_| row("svc-ci"), row("ann\nsvc-ci"));
+    assert_eq!(watch(), 1);
+}
+
+#[test]
 fn an_attack_among_the_values_of_a_row_blocks_the_exclusion() {
     let collects = |more: &str| crowdstrike(&format!("a=1 | groupBy(aid, function=collect([UserName]{more}))"));
     let values = splunk("op=Put | stats values(user) as user by dest");
