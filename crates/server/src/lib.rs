@@ -30,7 +30,7 @@ use squelch_triage::Investigator;
 use squelch_triage::gate::Gate;
 
 use api::{Api, Counters};
-pub use intake::Format;
+pub use intake::{Format, from_sender};
 pub use settings::ServerSettings;
 pub use thehive::{Imported, TheHiveSync};
 use workers::Workers;

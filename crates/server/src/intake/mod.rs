@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use squelch_records::shorten;
+use squelch_records::{Alert, shorten};
 use squelch_store::NewAlert;
 
 pub use format::Format;
@@ -25,6 +25,9 @@ const MAX_ALERTS: usize = 10_000;
 const ENVELOPES: [&str; 2] = ["_source", "all_fields"];
 
 type Fields<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
+
+/// An alert that was read from a sender's payload, with the sender's case id.
+type Sent = Result<(Alert, Option<String>), String>;
 
 /// One item of a request.
 pub(crate) enum Item {
@@ -74,20 +77,12 @@ fn read_item(
     if format == Some("record") || (format.is_none() && looks_like_record && settings.formats.is_empty()) {
         return as_record();
     }
-    // Half of a surrogate pair, as Windows logs have, is JSON that only the repaired text can be read from.
-    let whole: Value = match serde_json::from_str(raw.get()) {
-        Ok(whole) => whole,
-        Err(_) => squelch_events::to_raw(raw.get().as_bytes())
-            .and_then(|repaired| serde_json::from_str(repaired.get()).map_err(|error| error.to_string()))
-            .map_err(|error| Problem::bad_request(format!("the payload cannot be read: {error}")))?,
-    };
-    let payload = ENVELOPES.iter().find_map(|key| whole.get(key).filter(|inner| inner.is_object())).unwrap_or(&whole);
-    let built_in = format::BUILT_IN.iter().filter(|_| format.is_some() || !looks_like_record);
-    let is_it =
-        |(name, known): &(&String, &Format)| format.map_or_else(|| known.recognises(payload), |named| named == *name);
-    if let Some((name, known)) = settings.formats.iter().chain(built_in).find(is_it) {
-        let alert = known.read(name, payload).and_then(|(alert, case)| NewAlert::new(alert, case, None));
-        return alert.map(Item::Alert).map_err(Problem::bad_request);
+    let whole = parse(raw.get().as_bytes()).map_err(Problem::bad_request)?;
+    if let Some(alert) = in_known_format(&whole, format, looks_like_record, settings) {
+        return alert
+            .and_then(|(alert, case)| NewAlert::new(alert, case, None))
+            .map(Item::Alert)
+            .map_err(Problem::bad_request);
     }
     match format {
         None if looks_like_record || !Notice::recognises(&whole) => as_record(),
@@ -98,4 +93,33 @@ fn read_item(
             Err(Problem::bad_request(format!("`format` is `{}`, not one of {names}", shorten(unknown, 40))))
         }
     }
+}
+
+/// The alert in a record of a file, if that is a payload of one of the senders whose formats the API knows.
+pub fn from_sender(record: &[u8], settings: &ServerSettings) -> Option<Sent> {
+    let whole = parse(record).ok()?;
+    in_known_format(&whole, None, whole.get("rule").is_some_and(|rule| !rule.is_object()), settings)
+}
+
+/// Half of a surrogate pair, as Windows logs have, is JSON that only the repaired text can be read from.
+fn parse(payload: &[u8]) -> Result<Value, String> {
+    serde_json::from_slice(payload).or_else(|_| {
+        squelch_events::to_raw(payload)
+            .and_then(|repaired| serde_json::from_str(repaired.get()).map_err(|error| error.to_string()))
+            .map_err(|error| format!("the payload cannot be read: {error}"))
+    })
+}
+
+fn in_known_format(
+    whole: &Value,
+    format: Option<&str>,
+    looks_like_record: bool,
+    settings: &ServerSettings,
+) -> Option<Sent> {
+    let payload = ENVELOPES.iter().find_map(|key| whole.get(key).filter(|inner| inner.is_object())).unwrap_or(whole);
+    let built_in = format::BUILT_IN.iter().filter(|_| format.is_some() || !looks_like_record);
+    let is_it =
+        |(name, known): &(&String, &Format)| format.map_or_else(|| known.recognises(payload), |named| named == *name);
+    let (name, known) = settings.formats.iter().chain(built_in).find(is_it)?;
+    Some(known.read(name, payload))
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use serde::Serialize;
 use squelch_events::{Batch, Problem, Problems};
 use squelch_records::Count;
-use squelch_server::TheHiveSync;
+use squelch_server::{TheHiveSync, from_sender};
 use squelch_store::NewAlert;
 
 use super::Outcome;
@@ -20,7 +20,7 @@ use crate::settings::Settings;
 /// An alert that is already there only takes its label, so importing twice is harmless.
 #[derive(Args)]
 pub struct Import {
-    /// Alert records as NDJSON, JSON or CSV, or - for standard input
+    /// Alert records or senders' payloads as NDJSON, JSON or CSV, or - for standard input
     #[arg(required_unless_present = "from", conflicts_with = "from")]
     files: Vec<PathBuf>,
 
@@ -94,14 +94,23 @@ impl Import {
     fn parse(&self, batch: Batch, settings: &Settings) -> (Vec<NewAlert>, Problems) {
         let (mut alerts, mut doubts) = (Vec::new(), Problems::default());
         let mut problems = batch.for_each(|source, record| {
-            let read = settings.alerts.read(record, settings.logs.date_order)?;
+            let keep = |alert: NewAlert| if self.triage { alert } else { alert.into_history() };
+            let read = settings.alerts.read(record, settings.logs.date_order);
+            // A sender's format has no place for a label, which would be lost.
+            let is_labelled =
+                read.as_ref().is_ok_and(|read| read.alert.label.is_some() || read.unknown_label.is_some());
+            if !is_labelled && let Some(sent) = from_sender(record, &settings.server) {
+                let (alert, case) = sent?;
+                alerts.push(keep(NewAlert::new(alert, case, None)?));
+                return Ok(());
+            }
+            let read = read?;
             let unknown =
                 read.unknown_label.map(|label| format!("`{label}` is no known label; map it under [alerts.labels]"));
             for message in read.complaints.into_iter().chain(unknown) {
                 doubts.add(Problem { file: source.file.clone(), record: Some(source.record), message });
             }
-            let alert = NewAlert::new(read.alert, read.case, read.analyst)?;
-            alerts.push(if self.triage { alert } else { alert.into_history() });
+            alerts.push(keep(NewAlert::new(read.alert, read.case, read.analyst)?));
             Ok(())
         });
         problems.merge(doubts);

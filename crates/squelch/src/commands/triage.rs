@@ -19,7 +19,7 @@ use crate::settings::Settings;
 /// Have a model investigate one alert
 #[derive(Args)]
 pub struct Triage {
-    /// A file with one alert record, or - for standard input
+    /// A file with one alert record or a sender's payload, or - for standard input
     file: PathBuf,
 
     /// Rule files or folders, so that the model can read the alert's rule
@@ -75,8 +75,15 @@ impl Triage {
 fn read_alert(path: &Path, settings: &Settings) -> Result<Alert> {
     let parse = |batch: Batch| {
         let mut alerts = Vec::new();
-        let problems = batch
-            .for_each(|_, record| settings.alerts.read(record, settings.logs.date_order).map(|read| alerts.push(read)));
+        let problems = batch.for_each(|_, record| {
+            alerts.push(match squelch_server::from_sender(record, &settings.server) {
+                Some(sent) => (sent?.0, Vec::new()),
+                None => {
+                    settings.alerts.read(record, settings.logs.date_order).map(|read| (read.alert, read.complaints))?
+                }
+            });
+            Ok(())
+        });
         (alerts, problems)
     };
     let mut found = Vec::new();
@@ -95,9 +102,9 @@ fn read_alert(path: &Path, settings: &Settings) -> Result<Alert> {
         },
     )?;
     ensure!(!found.is_empty(), "{} holds no alert", path.display());
-    let read = found.remove(0);
-    read.complaints.iter().for_each(console::warning);
-    Ok(read.alert)
+    let (alert, complaints) = found.remove(0);
+    complaints.iter().for_each(console::warning);
+    Ok(alert)
 }
 
 fn show_step(entry: &Entry) {

@@ -76,6 +76,20 @@ fn the_exit_code_tells_a_hand_over_from_a_run_that_never_started() {
 }
 
 #[test]
+fn a_senders_payload_is_read_from_a_file_as_the_api_reads_it() {
+    let model = ScriptedModel::start([find_user(), escalate()]);
+    let site = site(&model, "");
+    let wazuh =
+        json!({"id": "7", "rule": {"id": "r-1", "level": 12}, "agent": {"name": "ws-12"}, "data": {"srcuser": "kim"}});
+    site.write("wazuh.json", &wazuh.to_string());
+    let (code, out, messages) = site.run("triage wazuh.json --rules rule.yml");
+    assert!(code == 0 && out.contains("kim has no need") && out.contains("Isolate ws-12"), "{out}{messages}");
+    site.run("import wazuh.json --data d");
+    let stored: Value = serde_json::from_str(&site.run("export alerts --data d").1).unwrap();
+    assert_eq!(json!([stored["rule"], stored["severity"]]), json!(["r-1", "high"]));
+}
+
+#[test]
 fn faulty_input_costs_no_call() {
     let model = ScriptedModel::start([]);
     let site = site(&model, "");
