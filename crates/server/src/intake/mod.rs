@@ -73,7 +73,7 @@ fn read_item(
     let fields: Fields =
         serde_json::from_str(raw.get()).map_err(|_| Problem::bad_request("an alert must be a JSON object"))?;
     let as_record = || record::read(raw, &fields, caller, settings).map(Item::Alert);
-    let looks_like_record = fields.get("rule").is_some_and(|rule| !rule.get().starts_with('{'));
+    let looks_like_record = names_its_rule(&fields);
     if format == Some("record") || (format.is_none() && looks_like_record && settings.formats.is_empty()) {
         return as_record();
     }
@@ -97,8 +97,17 @@ fn read_item(
 
 /// The alert in a record of a file, if that is a payload of one of the senders whose formats the API knows.
 pub fn from_sender(record: &[u8], settings: &ServerSettings) -> Option<Sent> {
-    let whole = parse(record).ok()?;
-    in_known_format(&whole, None, whole.get("rule").is_some_and(|rule| !rule.is_object()), settings)
+    let raw = squelch_events::to_raw(record).ok()?;
+    let looks_like_record = names_its_rule(&serde_json::from_str(raw.get()).ok()?);
+    if looks_like_record && settings.formats.is_empty() {
+        return None;
+    }
+    in_known_format(&parse(raw.get().as_bytes()).ok()?, None, looks_like_record, settings)
+}
+
+/// An alert record names its rule, where a sender describes it in an object or has no such key.
+fn names_its_rule(fields: &Fields) -> bool {
+    fields.get("rule").is_some_and(|rule| !rule.get().starts_with('{'))
 }
 
 /// Half of a surrogate pair, as Windows logs have, is JSON that only the repaired text can be read from.
