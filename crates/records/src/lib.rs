@@ -4,6 +4,7 @@
 mod named;
 
 mod alert;
+mod figures;
 mod lab;
 mod label;
 mod logsource;
@@ -15,12 +16,13 @@ mod tune;
 mod verdict;
 
 pub use alert::{Alert, Entities, Severity, Source};
+pub use figures::{Count, Dollars, Percent};
 pub use lab::{LabDetection, LabOutcome, LabPetition, LabPurpose, LabRun, LabStep, LabTelemetry};
 pub use label::{Label, LabelledBy};
 pub use logsource::LogSource;
 pub use mode::Mode;
 pub use proof::{Flag, FlagKind, Gate, GateKind, GateStatus, Proof};
 pub use proposal::{Proposal, ProposalKind, ProposalState};
-pub use text::{Count, digest, loose_name, printable, shorten, some_of};
+pub use text::{digest, loose_name, printable, shorten, some_of};
 pub use tune::{NominationState, PublicationState, TuneBody, TunedBy};
 pub use verdict::{Confidence, Disposition, Evidence, MAX_VERDICT_TEXT, TuningCandidate, TuningCategory, Verdict};

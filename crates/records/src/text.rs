@@ -53,32 +53,9 @@ pub fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>, shown: usize
     }
 }
 
-/// A number of things, shown as `1 rule` or `3,754 rules`. An empty noun leaves just the number.
-pub struct Count(pub usize, pub &'static str);
-
-impl fmt::Display for Count {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = self.0.to_string();
-        for comma in (1..text.len()).rev().skip(2).step_by(3) {
-            text.insert(comma, ',');
-        }
-        if !self.1.is_empty() {
-            text = format!("{text} {}{}", self.1, if self.0 == 1 { "" } else { "s" });
-        }
-        f.pad(&text)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn counts_read_as_prose() {
-        let shown =
-            [(1, "rule"), (999, "rule"), (1000, ""), (1_234_567, "event")].map(|(n, noun)| Count(n, noun).to_string());
-        assert_eq!(shown, ["1 rule", "999 rules", "1,000", "1,234,567 events"]);
-    }
 
     #[test]
     fn terminal_escapes_are_spelled_out() {

@@ -130,7 +130,6 @@ impl Server {
     pub fn run(mut self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let outbox = [self.webhook.as_ref().map(|_| outbox::WEBHOOK), self.thehive.as_ref().map(|_| outbox::THEHIVE)];
         self.store = self.store.with_outbox(outbox.into_iter().flatten().collect());
-        self.settings.count_as_automation(self.thehive.as_ref());
         let sync = |thehive| TheHiveSync::new(thehive, self.store.clone(), self.labels.clone(), self.settings.clone());
         // Blocking clients may not be dropped on an async thread, so this handle outlives the runtime.
         let api = Arc::new(Api {

@@ -4,7 +4,6 @@ use std::path::Path;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use squelch_connect::SecretSource;
-use squelch_connect::thehive::TheHiveSettings;
 use squelch_records::LabelledBy;
 use squelch_store::Store;
 
@@ -58,11 +57,6 @@ impl ServerSettings {
             Some(url) => Store::connect(secrecy::ExposeSecret::expose_secret(&url.read()?))?,
             None => Store::open(data)?,
         })
-    }
-
-    /// Adds Squelch's own account in TheHive to the automation accounts.
-    pub fn count_as_automation(&mut self, thehive: Option<&TheHiveSettings>) {
-        self.automation_accounts.extend(thehive.map(|thehive| thehive.account.clone()));
     }
 
     /// What kind of closer an account is.

@@ -70,7 +70,8 @@ impl Settings {
             anyhow!("{}, line {line}: {}", path.display(), error.message())
         })?;
         settings.path = Some(path.to_owned());
-        settings.server.count_as_automation(settings.thehive.as_ref());
+        // What Squelch closes in TheHive must not come back as a person's label.
+        settings.server.automation_accounts.extend(settings.thehive.as_ref().map(|thehive| thehive.account.clone()));
         settings.alerts.automation_accounts.clone_from(&settings.server.automation_accounts);
         Ok(settings)
     }

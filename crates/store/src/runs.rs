@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use squelch_records::Count;
+use squelch_records::{Count, Dollars};
 
 use crate::db::{Transaction, column};
 use crate::{Error, Evolution, Lease, Microdollars, Result, Store, TRIAGE, cases, spend};
@@ -51,12 +51,12 @@ impl fmt::Display for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{}, {} in and {} out, ${:.4} (${:.4} without caching), {:.1} s",
+            "{}, {} in and {} out, {:.4} ({:.4} without caching), {:.1} s",
             Count(self.turns as usize, "turn"),
             Count((self.input_tokens + self.cache_read_tokens + self.cache_write_tokens) as usize, "token"),
             Count(self.output_tokens as usize, ""),
-            self.cost as f64 / 1e6,
-            self.cost_without_caching as f64 / 1e6,
+            Dollars(self.cost),
+            Dollars(self.cost_without_caching),
             self.milliseconds as f64 / 1e3,
         )?;
         self.tools.iter().try_for_each(|(tool, calls)| write!(f, ", {tool} ({calls})"))

@@ -3,7 +3,7 @@
 use std::io;
 
 use jiff::SignedDuration;
-use squelch_records::{Count, LogSource};
+use squelch_records::{Count, LogSource, Percent};
 
 use super::{Code, Entry};
 use crate::source::{Profile, Window};
@@ -42,11 +42,14 @@ pub(super) fn source(Entry { logsource, profile }: &Entry, window: Option<Window
         shapes.sort_by_key(|(_, events)| std::cmp::Reverse(**events));
         let shapes: Vec<_> = match &shapes[..] {
             [(only, _)] => vec![only.to_string()],
-            _ => shapes.iter().map(|(shape, events)| format!("{shape} {}", percent(**events, field.filled))).collect(),
+            _ => shapes
+                .iter()
+                .map(|(shape, events)| format!("{shape} {}", Percent::of(**events, field.filled)))
+                .collect(),
         };
         // A log must not be able to write a marker, and so text that later runs would keep as a person's.
         let name = code(&name.replace("<!--", r"<!\--"));
-        page += &format!("| {name} | {} | {} |\n", percent(field.filled, profile.examined), shapes.join(", "));
+        page += &format!("| {name} | {} | {} |\n", Percent::of(field.filled, profile.examined), shapes.join(", "));
     }
     page.extend(profile.is_full().then_some("\nThe source has more fields than can be listed.\n"));
     page
@@ -79,12 +82,4 @@ fn lag(profile: &Profile) -> String {
     median
         .zip(most)
         .map_or("not recorded".to_owned(), |(median, most)| format!("median {median:#}, 95% within {most:#}"))
-}
-
-/// Rounded down, so that 100% means all.
-fn percent(part: usize, whole: usize) -> String {
-    match part * 100 / whole.max(1) {
-        0 if part > 0 => "<1%".to_owned(),
-        percent => format!("{percent}%"),
-    }
 }

@@ -6,7 +6,7 @@ use askama::Template;
 use askama::filters::HtmlSafe;
 use jiff::Timestamp;
 use serde_json::Value;
-use squelch_records::{Count, Proof, Severity, printable, shorten};
+use squelch_records::{Count, Dollars, Percent, Proof, Severity, printable, shorten};
 use squelch_store::Microdollars;
 
 use crate::api::Problem;
@@ -75,9 +75,7 @@ pub fn severity(severity: impl Lent<Value = Severity>) -> Html {
 }
 
 pub fn dollars(amount: impl Lent<Value = Microdollars>) -> String {
-    let amount = amount.value();
-    let dollars = amount as f64 / 1e6;
-    format!("${dollars:.*}", if dollars < 1.0 && !amount.is_multiple_of(100_000) { 3 } else { 2 })
+    Dollars(amount.value()).to_string()
 }
 
 /// With commas between the thousands.
@@ -86,28 +84,12 @@ pub fn number(number: impl Display) -> String {
     text.parse().map_or(text, |number| Count(number, "").to_string())
 }
 
-/// A share of 1, with enough digits that few is not none and most is not all.
 pub fn percent(share: f64) -> String {
-    match share * 100.0 {
-        percent if percent > 0.0 && percent < 0.01 => "<0.01%".into(),
-        percent if percent > 0.0 && percent < 1.0 => format!("{percent:.2}%"),
-        percent if percent > 0.0 && percent < 10.0 || percent > 99.0 && percent < 100.0 => {
-            format!("{:.1}%", percent.min(99.9))
-        }
-        percent => format!("{percent:.0}%"),
-    }
+    Percent::about(share).to_string()
 }
 
-/// An upper bound on a share. It is rounded up, so that it stays one.
 pub fn at_most(share: f64) -> String {
-    let step = if share < 0.01 {
-        1e-4
-    } else if share < 0.1 {
-        1e-3
-    } else {
-        1e-2
-    };
-    format!("≤ {}", percent(((share / step - 1e-9).ceil() * step).min(1.0)))
+    format!("≤ {}", Percent::at_most(share))
 }
 
 /// A snake_case name as words: `lab_test` is `Lab test`.
@@ -207,15 +189,3 @@ pub struct ProofList<'a> {
 }
 
 impl HtmlSafe for ProofList<'_> {}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn few_is_not_none_most_is_not_all_and_a_bound_is_never_rounded_down() {
-        let shares = [0.0, 1e-6, 0.0042, 0.033, 0.5, 0.9999, 1.0];
-        assert_eq!(shares.map(percent), ["0%", "<0.01%", "0.42%", "3.3%", "50%", "99.9%", "100%"]);
-        assert_eq!([1e-6, 0.0501, 0.211, 0.95, 1.0].map(at_most), ["≤ 0.01%", "≤ 5.1%", "≤ 22%", "≤ 95%", "≤ 100%"]);
-    }
-}

@@ -39,9 +39,8 @@ impl TheHiveSync {
         thehive: &TheHiveSettings,
         store: Store,
         labels: AlertFormat,
-        mut settings: ServerSettings,
+        settings: ServerSettings,
     ) -> Result<Self, Error> {
-        settings.count_as_automation(Some(thehive));
         Ok(Self { client: TheHive::new(thehive)?, store, labels, settings })
     }
 

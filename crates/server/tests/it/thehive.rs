@@ -77,7 +77,7 @@ impl Hive {
     }
 
     fn import(&self, store: &Store) -> squelch_server::Imported {
-        let settings = toml::from_str("automation_accounts = ['soar@example.org']").unwrap();
+        let settings = toml::from_str(&format!("automation_accounts = ['soar@example.org', '{ACCOUNT}']")).unwrap();
         let sync = TheHiveSync::new(&self.settings(), store.clone(), Default::default(), settings).unwrap();
         sync.import_closed(jiff::Timestamp::UNIX_EPOCH).unwrap()
     }
@@ -201,7 +201,10 @@ fn paging_misses_nothing_when_many_share_one_time() {
 #[test]
 fn polling_brings_what_no_webhook_did() {
     let hive = Hive::start([]);
-    let server = Running::with(|server| (server.thehive, server.lanes) = (Some(hive.settings()), vec![Lane::Upkeep]));
+    let server = Running::with(|server| {
+        (server.thehive, server.lanes) = (Some(hive.settings()), vec![Lane::Upkeep]);
+        server.settings.automation_accounts.push(ACCOUNT.into());
+    });
     let now = jiff::Timestamp::now().as_millisecond();
     let mut missed = alert("~1");
     missed["_createdAt"] = now.into();

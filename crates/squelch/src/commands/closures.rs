@@ -3,7 +3,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use squelch_records::shorten;
+use squelch_records::{Percent, shorten};
 use squelch_store::ClosingCounts;
 use squelch_triage::bound::miss_bound;
 
@@ -60,7 +60,8 @@ impl Closures {
                         json!(one.closer).as_str().unwrap_or_default(),
                         if one.shadow { " in shadow" } else { "" }
                     );
-                    let bound = if one.trials == 0 { "-".into() } else { format!("{:.1}%", bound(one) * 100.0) };
+                    let bound =
+                        if one.trials == 0 { "-".into() } else { format!("{:.1}", Percent::at_most(bound(one))) };
                     let [closed, checked, missed] =
                         [one.closed, one.checked, one.missed].map(|count| number(count as usize));
                     [

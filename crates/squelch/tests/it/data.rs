@@ -69,14 +69,16 @@ fn tuning_reads_recent_closures_by_people_and_every_attack_from_the_store() {
 
 #[test]
 fn an_automation_accounts_closure_in_a_file_is_not_a_persons() {
-    let site = Site::new("server.automation_accounts = ['soar']");
-    site.write("closed.csv", "id,rule,label,Analyst,Case\na,r,benign,SOAR,7\nb,r,benign,ann,\n");
+    let site = Site::new(
+        "server.automation_accounts = ['soar']\nthehive = { url = 'http://127.0.0.1:1', token = { env = 'KEY' }, account = 'own' }",
+    );
+    site.write("closed.csv", "id,rule,label,Analyst,Case\na,r,benign,SOAR,7\nb,r,benign,ann,\nc,r,benign,own,\n");
     assert_eq!(site.run("import closed.csv --data d").0, 0);
     let store = squelch_store::Store::open(&site.0.path().join("d")).unwrap();
-    let stored = ["a", "b"].map(|id| store.alert(id).unwrap().unwrap());
+    let stored = ["a", "b", "c"].map(|id| store.alert(id).unwrap().unwrap());
     assert_eq!(
         json!(stored.map(|one| json!([one.alert.labelled_by, one.analyst, one.sender_case]))),
-        json!([["automation", "SOAR", "7"], ["person", "ann", null]])
+        json!([["automation", "SOAR", "7"], ["person", "ann", null], ["automation", "own", null]])
     );
     assert!(!site.run("export alerts --data d").1.contains("event"));
 

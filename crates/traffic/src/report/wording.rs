@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use squelch_records::Count;
+use squelch_records::{Count, Percent};
 
 use super::{LISTED, Report, is_blockable};
 use crate::tally::{MANY_FAILURES, Tally};
@@ -24,7 +24,7 @@ pub(super) fn summary(report: &Report, tally: &Tally, settings: &TrafficSettings
         Some(main) => format!(
             "{} of them ({}) looked hostile, from {}; the largest part was {}.",
             Count(report.hostile, ""),
-            percent(report.hostile, report.requests),
+            Percent::of(report.hostile, report.requests),
             Count(report.hostile_origins, "origin"),
             main.kind.title()
         ),
@@ -56,21 +56,10 @@ pub(super) fn summary(report: &Report, tally: &Tally, settings: &TrafficSettings
         (origins, hostile) => format!(
             "The traps and the rate limit would propose to block {}, with {} of the hostile requests.",
             Count(origins, "origin"),
-            percent(hostile, report.hostile)
+            Percent::of(hostile, report.hostile)
         ),
     });
     lines
-}
-
-fn percent(part: usize, whole: usize) -> String {
-    let share = 100.0 * part as f64 / whole as f64;
-    match share {
-        0.0 => "none".into(),
-        ..0.1 => "under 0.1%".into(),
-        _ if part < whole && share > 99.9 => "over 99.9%".into(),
-        ..10.0 | 99.0..100.0 => format!("{share:.1}%"),
-        _ => format!("{share:.0}%"),
-    }
 }
 
 /// Many sites answer any path with their front page. Those replies are one line, after the ones that differ.

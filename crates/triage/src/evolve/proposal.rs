@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use squelch_records::{Count, FlagKind, GateKind, GateStatus, Proof, Proposal, ProposalKind, shorten};
+use squelch_records::{Count, FlagKind, GateKind, GateStatus, Percent, Proof, Proposal, ProposalKind, shorten};
 use squelch_store::{Microdollars, Result, Store, triage_skill};
 
 use super::calls::Calls;
@@ -62,9 +62,8 @@ pub(super) fn propose(
     } else if test.threats == 0 {
         proof.flag(FlagKind::NoKnownAttack, "the test set has no threat, so nothing is known of its recall");
     } else if recall_at_least < FIRM_RECALL {
-        let (threats, percent) = (Count(test.threats, "threat"), (recall_at_least * 100.0).floor());
-        proof
-            .flag(FlagKind::WeakEvidence, format!("no miss in {threats} shows only that recall is {percent}% or more"));
+        let (threats, percent) = (Count(test.threats, "threat"), Percent::at_least(recall_at_least));
+        proof.flag(FlagKind::WeakEvidence, format!("no miss in {threats} shows only that recall is {percent} or more"));
     }
     let is_unseen = |rule: &&str| sample.evolution.iter().all(|example| example.alert.rule != *rule);
     let unseen = Vec::from_iter(rules.iter().map(String::as_str).filter(is_unseen));

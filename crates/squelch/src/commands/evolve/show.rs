@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use serde::Deserialize;
-use squelch_records::Count;
+use squelch_records::{Count, Dollars, Percent};
 use squelch_triage::evolve::{Ancestor, Evolved, Limit, Origin, Score};
 
 use crate::console::{BOLD, DIM, PLAIN, YELLOW, paint};
@@ -31,7 +31,7 @@ pub fn evolved(out: &mut dyn Write, evolved: &Evolved, data: &Path) -> io::Resul
         Limit::NoParent => "no parent was left",
     };
     let (skills, inferences) = (Count(evolved.skills.len(), "skill"), Count(evolved.inferences, "inference"));
-    let used = format!("{skills} scored, {inferences}, ${:.2}; ended because {limit}", evolved.cost as f64 / 1e6);
+    let used = format!("{skills} scored, {inferences}, {}; ended because {limit}", Dollars(evolved.cost));
     writeln!(out, "{}", paint(DIM, used))
 }
 
@@ -57,7 +57,6 @@ pub fn counts(score: &Score) -> [Cell; 3] {
     [of(score.caught, score.threats), of(score.cleared, score.alerts() - score.threats), number(score.undecided)]
 }
 
-/// Rounded down, as a lower bound must be.
 pub fn bound(score: &Score) -> Cell {
-    cell(format!("{:.1}%", (score.recall_at_least() * 1000.0).floor() / 10.0))
+    cell(format!("{:.1}", Percent::at_least(score.recall_at_least())))
 }

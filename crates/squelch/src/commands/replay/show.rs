@@ -1,6 +1,6 @@
 use std::io::{self, Write};
 
-use squelch_records::{Count, shorten};
+use squelch_records::{Count, Dollars, Percent, shorten};
 use squelch_triage::replay::{Report, Tally};
 
 use super::Compared;
@@ -9,12 +9,8 @@ use crate::table::{self, Cell, cell, number};
 
 const RULES_SHOWN: usize = 15;
 
-fn percent(share: f64) -> String {
-    format!("{:.*}%", if share < 0.01 && share > 0.0 { 2 } else { 1 }, share * 100.0)
-}
-
-fn dollars(microdollars: u64) -> String {
-    format!("${:.2}", microdollars as f64 / 1e6)
+fn benign_closed(tally: &Tally) -> String {
+    format!("{:.1}", Percent::about(tally.benign_closed_share()))
 }
 
 fn attacks_closed(tally: &Tally) -> Cell {
@@ -22,7 +18,7 @@ fn attacks_closed(tally: &Tally) -> Cell {
 }
 
 fn bound(tally: &Tally) -> Cell {
-    cell(if tally.trials == 0 { "-".into() } else { percent(tally.miss_bound) })
+    cell(if tally.trials == 0 { "-".into() } else { format!("{:.1}", Percent::at_most(tally.miss_bound)) })
 }
 
 fn tallies<'a>(
@@ -31,8 +27,8 @@ fn tallies<'a>(
     rows: impl IntoIterator<Item = (String, &'a Tally)>,
 ) -> io::Result<()> {
     let row = |(name, tally): (String, &Tally)| {
-        let share = cell(if tally.benign == 0 { "-".into() } else { percent(tally.benign_closed_share()) });
-        let (runs, cost) = (number(tally.model_runs), cell(dollars(tally.cost)));
+        let share = cell(if tally.benign == 0 { "-".into() } else { benign_closed(tally) });
+        let (runs, cost) = (number(tally.model_runs), cell(Dollars(tally.cost).to_string()));
         [
             cell(name),
             number(tally.benign),
@@ -55,14 +51,14 @@ pub fn report(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     writeln!(
         out,
         "Closed {} of {}, and {}.",
-        paint(BOLD, percent(total.benign_closed_share())),
+        paint(BOLD, benign_closed(total)),
         Count(total.benign, "benign alert"),
         paint(if total.attacks_closed == 0 { GREEN } else { RED }.bold(), attacks)
     )?;
     if total.trials > 0 {
-        let (bound, confidence) = (percent(total.miss_bound), report.confidence * 100.0);
+        let (bound, confidence) = (bound(total).1, Percent::at_least(report.confidence));
         let trials = Count(total.trials as usize, "trial");
-        writeln!(out, "At {confidence:.0}% confidence, under {bound} of closures are attacks ({trials}).")?;
+        writeln!(out, "At {confidence} confidence, under {bound} of closures are attacks ({trials}).")?;
     }
     tallies(out, "", [("All".into(), total), ("Second half".into(), &report.second_half)])?;
     tallies(out, "Rule", rules.iter().take(RULES_SHOWN).map(|one| (shorten(&one.rule, 50), &one.tally)))?;
@@ -98,7 +94,7 @@ pub fn comparison(
         let (total, model) = (&report.total, report.model.clone().unwrap_or_default());
         [
             ("Model", cell(if report.model.is_some() { model.name } else { "none".into() })),
-            ("Benign closed", cell(percent(total.benign_closed_share()))),
+            ("Benign closed", cell(benign_closed(total))),
             ("  by this one only", number(only.benign_closed)),
             ("Attacks closed", attacks_closed(total)),
             ("  by this one only", attacks_closed(only)),
@@ -109,7 +105,7 @@ pub fn comparison(
             ("  handed over", number(model.handed_over)),
             ("Refusals", number(model.refusals)),
             ("Not run, past the budget", number(model.over_budget)),
-            ("Cost", cell(dollars(total.cost))),
+            ("Cost", cell(Dollars(total.cost).to_string())),
         ]
     };
     writeln!(out, "{} and {}\n", Count(first.total.benign, "benign alert"), Count(first.total.attacks, "attack"))?;

@@ -111,6 +111,7 @@ fn at_least_half_of_the_weakened_rules_fire_on_the_lost_event_again() {
     cases.truncate(if whole.is_some() { usize::MAX } else { SAMPLED_RULES });
 
     let (mut repaired, mut misled, mut seconds, mut second_captures) = (0, 0, Vec::new(), Vec::new());
+    let mut sure = Vec::new();
     for (id, choices) in &cases {
         let (original, (file, mut lost)) = (&fired[*id].0, dice.choice(choices).unwrap().clone());
         dice.shuffle(&mut lost);
@@ -121,9 +122,9 @@ fn at_least_half_of_the_weakened_rules_fire_on_the_lost_event_again() {
             continue;
         }
         bench.folder.write("case/rule.yml", &file.bytes);
-        let (command, start) =
-            (["improve", "--write", "--rules", "case", "--attack-logs", lost[0], "--benign-logs"], Instant::now());
-        bench.run(&[&command[..], &benign].concat());
+        let command = "improve --write --include-weak --format json --rules case --attack-logs".split(' ');
+        let start = Instant::now();
+        let report = bench.run(&[&Vec::from_iter(command)[..], &[lost[0], "--benign-logs"], &benign].concat());
         seconds.push(start.elapsed().as_secs_f64());
 
         lost.truncate(2);
@@ -132,6 +133,9 @@ fn at_least_half_of_the_weakened_rules_fire_on_the_lost_event_again() {
         assert!(benign.iter().all(|capture| !now.contains_key(*capture)), "{id} has a new benign alert");
         repaired += usize::from(is_back(lost[0]));
         misled += usize::from(!is_back(lost[0]) && now.contains_key(lost[0]));
+        if now.contains_key(lost[0]) && !report.contains("weak_evidence") {
+            sure.push(is_back(lost[0]));
+        }
         second_captures.extend(lost.get(1).map(|capture| is_back(capture)));
         if !is_back(lost[0]) {
             println!("not repaired: {}", Path::new(&file.path).file_name().unwrap().display());
@@ -140,6 +144,7 @@ fn at_least_half_of_the_weakened_rules_fire_on_the_lost_event_again() {
     seconds.sort_by(f64::total_cmp);
     let (tried, carried_over) = (seconds.len(), second_captures.iter().filter(|is_back| **is_back).count());
     println!("seed {seed}: {repaired} of {tried} rules fire on the lost event again, and {misled} on another instead");
+    println!("not flagged as weak: {} repaired of {}", sure.iter().filter(|is_back| **is_back).count(), sure.len());
     println!("in a second capture that was lost too: {carried_over} of {}", second_captures.len());
     println!("seconds a rule: median {:.2}, most {:.2}", seconds[tried / 2], seconds[tried - 1]);
     assert!(tried >= SAMPLED_RULES / 2 && repaired * 2 >= tried);
