@@ -97,6 +97,10 @@ impl Sample {
     /// Holds the values that a keyword search reads and no named field has.
     pub const OTHER_TEXT: &'static str = "_text";
 
+    pub fn with_capacity(values: usize) -> Sample {
+        Sample { values: Vec::with_capacity(values), is_partial: false }
+    }
+
     pub fn push(&mut self, field: Arc<str>, value: Option<Arc<str>>) {
         self.values.push((field, value));
     }

@@ -2,6 +2,9 @@
 
 #![warn(missing_docs)]
 
+#[macro_use(regex)]
+extern crate squelch_records;
+
 mod checkout;
 pub mod client;
 pub mod describe;
@@ -15,13 +18,3 @@ pub mod validator;
 pub use checkout::Checkout;
 pub use file::File;
 pub use rules::Rules;
-
-/// A regular expression from a literal, compiled on first use.
-macro_rules! pattern {
-    ($source:expr) => {{
-        static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the pattern is valid"));
-        &*COMPILED
-    }};
-}
-use pattern;

@@ -3,12 +3,10 @@
 //! Backslash escapes are not enough, because forges look for mentions and references after rendering. They all leave
 //! code alone, so whatever is more than a plain word is set as code. That also keeps it exact when copied.
 
-use crate::pattern;
-
 /// Prose on one line, safe in a paragraph, heading, list item or table cell. Put a space between two results.
 pub fn text(untrusted: &str) -> String {
     let words = untrusted.split_whitespace().enumerate().map(|(index, word)| {
-        let starts_list = index == 0 && pattern!(r"^(\d+[.)]|-)$").is_match(word);
+        let starts_list = index == 0 && regex!(r"^(\d+[.)]|-)$").is_match(word);
         if is_plain(word) && !starts_list { word.to_owned() } else { code(word) }
     });
     words.collect::<Vec<_>>().join(" ")
@@ -35,13 +33,13 @@ pub(crate) fn visible_lines(text: &str) -> String {
 
 /// GitLab and chat bots act on `/command` and `>>>` at the start of a line, and not all of them respect fences.
 pub(crate) fn indent_commands(text: &str) -> String {
-    pattern!("(?m)^(/|>>>)").replace_all(text, " $1").into_owned()
+    regex!("(?m)^(/|>>>)").replace_all(text, " $1").into_owned()
 }
 
 /// A word or number with ordinary punctuation around it, unless it could be a commit's id.
 fn is_plain(word: &str) -> bool {
-    let plain = pattern!(r#"^(-|[("']*([\pL\pN]+|\pL+([-'/]\pL+)+|\d+([-.,:]\d+)+)[%)"'.,:;?]*)$"#);
-    plain.is_match(word) && !pattern!("[0-9a-fA-F]{7}").is_match(word)
+    let plain = regex!(r#"^(-|[("']*([\pL\pN]+|\pL+([-'/]\pL+)+|\d+([-.,:]\d+)+)[%)"'.,:;?]*)$"#);
+    plain.is_match(word) && !regex!("[0-9a-fA-F]{7}").is_match(word)
 }
 
 fn span(content: &str) -> String {
@@ -61,7 +59,7 @@ fn longest_backtick_run(text: &str) -> usize {
 
 /// Spells out control, direction and zero-width characters, which could hide text from a reviewer or reorder it.
 fn reveal(text: &str, kept: &[&str]) -> String {
-    let invisible = pattern!(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]");
+    let invisible = regex!(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]");
     let spell = |found: &regex::Captures| match &found[0] {
         character if kept.contains(&character) => character.to_owned(),
         character => character.escape_default().to_string(),

@@ -3,14 +3,8 @@
 //! A [`Test`] is TTPForge YAML, which [`check`] validates. [`Lab::run`] takes it to a host of the inventory, and
 //! [`Lab::verify`] follows it through the telemetry to the detection. Every result goes into the store.
 
-/// A regular expression that is compiled once.
-macro_rules! regex {
-    ($source:expr) => {{
-        static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the expression is a constant"));
-        &*COMPILED
-    }};
-}
+#[macro_use(regex)]
+extern crate squelch_records;
 
 mod approval;
 mod catalogue;

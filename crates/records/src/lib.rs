@@ -23,6 +23,6 @@ pub use logsource::LogSource;
 pub use mode::Mode;
 pub use proof::{Flag, FlagKind, Gate, GateKind, GateStatus, Proof};
 pub use proposal::{Proposal, ProposalKind, ProposalState};
-pub use text::{digest, loose_name, printable, shorten, some_of};
+pub use text::{capitalised, digest, loose_name, printable, shorten, some_of};
 pub use tune::{NominationState, PublicationState, TuneBody, TunedBy};
 pub use verdict::{Confidence, Disposition, Evidence, MAX_VERDICT_TEXT, TuningCandidate, TuningCategory, Verdict};

@@ -22,6 +22,11 @@ impl LogSource {
             .filter_map(|(name, value)| Some((name, value.as_deref()?)))
     }
 
+    /// As [`FromStr`] reads it.
+    pub fn as_argument(&self) -> String {
+        Vec::from_iter(self.attributes().map(|(name, value)| format!("{name}={value}"))).join(",")
+    }
+
     /// Whether nothing is asked for, so that a rule runs even on events that are not recognised.
     pub fn is_any(&self) -> bool {
         self.attributes().next().is_none()

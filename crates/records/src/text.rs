@@ -4,6 +4,22 @@ use std::fmt;
 
 use sha2::{Digest, Sha256};
 
+/// A constant regular expression, compiled on first use. The caller depends on `regex`.
+#[macro_export]
+macro_rules! regex {
+    ($source:expr) => {{
+        static COMPILED: std::sync::LazyLock<::regex::Regex> =
+            std::sync::LazyLock::new(|| ::regex::Regex::new($source).expect("the expression is a constant"));
+        &*COMPILED
+    }};
+}
+
+/// With a capital first letter.
+pub fn capitalised(text: &str) -> String {
+    let mut characters = text.chars();
+    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
+}
+
 /// A name without its case, spaces and punctuation, so that `Rule ID` and `rule_id` are one name.
 pub fn loose_name(name: &str) -> String {
     let mut loose = name.to_lowercase();

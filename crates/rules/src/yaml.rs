@@ -150,10 +150,15 @@ impl<'a> Builder<'a> {
     fn node(&mut self, depth: usize) -> Result<Option<Node<'a>>, Fault> {
         while let Some(next) = self.parser.next_event() {
             let (event, span) = next.map_err(|error| {
-                let at = self.offset + error.marker().byte_offset().unwrap_or(0);
+                let at = self.text.floor_char_boundary(self.offset + error.marker().byte_offset().unwrap_or(0));
                 let hint =
                     "check the indentation here and above, and put values with `: * # %` or brackets in single quotes";
-                Fault::new("yaml", &(at..at + 1), format!("not valid YAML: {}", error.info()), hint)
+                Fault::new(
+                    "yaml",
+                    &(at..self.text.ceil_char_boundary(at + 1)),
+                    format!("not valid YAML: {}", error.info()),
+                    hint,
+                )
             })?;
             let span = span.byte_range().unwrap_or_default();
             let mut span = self.offset + span.start..self.offset + span.end;

@@ -80,9 +80,7 @@ pub(crate) type ReadCase = (usize, Result<(usize, Case, Sample), String>);
 
 /// Reads the cases of the rules in `rule_file`.
 pub(crate) fn read_cases(set: &RuleSet, rule_file: &Path, file: &RuleFile, projector: &mut Projector) -> Vec<ReadCase> {
-    let own: Vec<_> = (0..set.rules.len())
-        .filter(|&rule| set.rules[rule].file.path == rule_file && set.rules[rule].correlation().is_none())
-        .collect();
+    let own = projector.detections_in(rule_file);
     let mut read = |line: &str| {
         let case: Case = serde_json::from_str(line).map_err(|error| format!("not a case: {error}"))?;
         let named: Vec<_> =

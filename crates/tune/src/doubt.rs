@@ -1,8 +1,5 @@
 //! People close real attacks as benign. A closure that looks like one is not mined.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde::Serialize;
 use squelch_engine::Sample;
 use squelch_records::{Count, shorten};
@@ -36,15 +33,11 @@ impl std::fmt::Display for Doubt {
 pub(crate) fn programs_in(command: &str) -> impl Iterator<Item = &str> {
     const KINDS: &str =
         "exe|com|scr|dll|ps1|psm1|bat|cmd|vbs|vbe|js|jse|wsf|hta|sct|msi|jar|py|pl|rb|php|sh|csproj|cpl";
-    static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-        let windows = r#"[a-z]:\\(?:[^\\:"'<>|\n/]+\\)*[^\\:"'<>|\n/]+?"#;
-        let bare = r#"[^\s"'=;&|(<>,]+"#;
-        Regex::new(&format!(
-            r"(?i)(?:{windows}|{bare})\.(?:{KINDS})(?-u:\b)|(?:^|\s)/(?:tmp|var/tmp|dev/shm|home)/{bare}"
-        ))
-        .expect("it is valid")
-    });
-    NAMED.find_iter(command).map(|found| found.as_str().trim_start())
+    const WINDOWS: &str = r#"[a-z]:\\(?:[^\\:"'<>|\n/]+\\)*[^\\:"'<>|\n/]+?"#;
+    const BARE: &str = r#"[^\s"'=;&|(<>,]+"#;
+    let named =
+        regex!(&format!(r"(?i)(?:{WINDOWS}|{BARE})\.(?:{KINDS})(?-u:\b)|(?:^|\s)/(?:tmp|var/tmp|dev/shm|home)/{BARE}"));
+    named.find_iter(command).map(|found| found.as_str().trim_start())
 }
 
 /// Why a benign closure of this event looks wrong, if it does.

@@ -3,6 +3,9 @@
 //! [`Evidence`] holds what people closed. The miner describes the benign part in conditions that an attacker
 //! cannot cheaply meet, the bypass check tries them as that attacker, and the gates and flags make the proof.
 
+#[macro_use(regex)]
+extern crate squelch_records;
+
 mod alternatives;
 mod bypass;
 mod cases;

@@ -1,10 +1,8 @@
 //! The comment above an exclusion: why it is there, who owns it and when to look at it again.
 
 use std::fmt;
-use std::sync::LazyLock;
 
 use jiff::civil::Date;
-use regex::Regex;
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -25,11 +23,8 @@ impl fmt::Display for Stamp {
 impl Stamp {
     /// Reads what [`Stamp`] displays, wherever in `comment` it stands.
     pub fn find(comment: &str) -> Option<Stamp> {
-        static STAMP: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?i)squelch: owner ([^;]*); review by ([0-9-]+)(?:; ([0-9.]+) alerts a day)?")
-                .expect("it is valid")
-        });
-        let found = STAMP.captures(comment)?;
+        let stamp = regex!(r"(?i)squelch: owner ([^;]*); review by ([0-9-]+)(?:; ([0-9.]+) alerts a day)?");
+        let found = stamp.captures(comment)?;
         Some(Stamp {
             per_day: found.get(3).and_then(|rate| rate.as_str().parse().ok()),
             owner: found[1].to_owned(),

@@ -38,14 +38,9 @@ pub(super) fn read(folder: &Path, wanted: &[LogSource]) -> ToolResult {
         {
             let source = others.remove(found);
             let text = Notes::page_in(folder, &source).map_err(|error| error.to_string())?;
-            pages.push(json!({"logsource": spelled(&source), "text": text}));
+            pages.push(json!({"logsource": source.as_argument(), "text": text}));
         }
     }
     // As one text, the list is not cut down along with long pages.
-    Ok(json!({"pages": pages, "other_sources": Vec::from_iter(others.iter().map(spelled)).join(" ")}))
-}
-
-/// As the tools take it.
-fn spelled(source: &LogSource) -> String {
-    Vec::from_iter(source.attributes().map(|(name, value)| format!("{name}={value}"))).join(",")
+    Ok(json!({"pages": pages, "other_sources": Vec::from_iter(others.iter().map(LogSource::as_argument)).join(" ")}))
 }

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
 
 use squelch_engine::source::EventSource;
 use squelch_events::Mapping;
@@ -29,7 +28,7 @@ pub struct Rulebook {
     pub nominations: NominationSettings,
     pub validator: Option<ValidatorSettings>,
     pub siem: Option<Connect>,
-    last_read: Mutex<Option<(Instant, Arc<Shelf>)>>,
+    last_read: Mutex<Option<Arc<Shelf>>>,
 }
 
 /// The rules at one moment.
@@ -51,22 +50,14 @@ impl Rulebook {
     pub fn shelf(&self) -> Result<Arc<Shelf>> {
         let mut last = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
         let committed = Checkout::open(&self.folder, self.branch.as_deref())?.map(|checkout| match &*last {
-            Some((_, shelf)) if shelf.checkout.as_ref().is_some_and(|read| read.main == checkout.main) => {
-                Ok(shelf.clone())
-            }
+            Some(shelf) if shelf.checkout.as_ref().is_some_and(|read| read.main == checkout.main) => Ok(shelf.clone()),
             _ => self.shelf_at(checkout, &[]),
         });
         let shelf = match committed.transpose()?.filter(|shelf| !shelf.rules.set.rules.is_empty()) {
             Some(shelf) => shelf,
             None => Arc::new(Shelf { checkout: None, rules: Rules::in_work_tree(&self.folder, &self.context)? }),
         };
-        Ok(last.insert((Instant::now(), shelf)).1.clone())
-    }
-
-    /// The same, but it may be a minute old, which is good enough to show and costs nothing.
-    pub fn recent_shelf(&self) -> Result<Arc<Shelf>> {
-        let last = self.last_read.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        last.filter(|(read, _)| read.elapsed().as_secs() < 60).map_or_else(|| self.shelf(), |(_, shelf)| Ok(shelf))
+        Ok(last.insert(shelf).clone())
     }
 
     pub(super) fn shelf_at(&self, checkout: Checkout, instead: &[(String, String)]) -> Result<Arc<Shelf>> {

@@ -4,8 +4,6 @@ use std::fmt;
 
 use sha2::{Digest, Sha256};
 
-use crate::pattern;
-
 /// A branch name under `tune/agent-`. It cannot hold any other.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Branch(String);
@@ -21,7 +19,7 @@ impl Branch {
 
     /// `None` unless the name is `tune/agent-` and then lower-case letters, digits and hyphens.
     pub fn parse(name: &str) -> Option<Self> {
-        pattern!("^tune/agent-[a-z0-9-]+$").is_match(name).then(|| Self(name.to_owned()))
+        regex!("^tune/agent-[a-z0-9-]+$").is_match(name).then(|| Self(name.to_owned()))
     }
 
     /// Whether this branch was named for `subject`, with whatever fingerprint.

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use super::{Error, Result};
-use crate::{File, pattern};
+use crate::File;
 
 /// Refuses files outside `folders`, and those that steer CI, reviews or Squelch even if they lie inside.
 pub(super) fn check(files: &[File], folders: &[String]) -> Result<()> {
-    let steering = pattern!(
+    let steering = regex!(
         r"(?ix) (^|/) ( \. | ci/ | ( jenkinsfile | makefile | codeowners | squelch\.toml
             | ( [^/]*gitlab-ci | azure-pipelines | bitbucket-pipelines | cloudbuild | buildspec ) \.ya?ml ) $ )"
     );

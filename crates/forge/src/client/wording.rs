@@ -1,9 +1,6 @@
 //! Makes titles, commit messages and bodies safe to send, and short enough.
 
-use crate::{
-    markdown::{indent_commands, visible_lines},
-    pattern,
-};
+use crate::markdown::{indent_commands, visible_lines};
 
 const MAX_TITLE_CHARS: usize = 200;
 const MAX_MESSAGE_CHARS: usize = 4_000;
@@ -43,7 +40,7 @@ pub(super) fn body(markdown: &str, max_bytes: usize) -> String {
 
 /// The fence that is open after `line`, with its indentation.
 fn fence_after<'a>(line: &'a str, open: Option<&'a str>) -> Option<&'a str> {
-    let Some(found) = pattern!("^ {0,3}(`{3,}|~{3,})").find(line) else { return open };
+    let Some(found) = regex!("^ {0,3}(`{3,}|~{3,})").find(line) else { return open };
     let (fence, rest) = line.split_at(found.end());
     match open {
         Some(open) if fence.trim().starts_with(open.trim()) && rest.trim_matches([' ', '\t', '\n']).is_empty() => None,
@@ -56,15 +53,15 @@ fn fence_after<'a>(line: &'a str, open: Option<&'a str>) -> Option<&'a str> {
 fn disarm(text: &str) -> String {
     let text = quote_closing_keywords(&visible_lines(text));
     let text = text.replace('@', "＠").replace('#', "＃").replace('[', "(").replace(']', ")").replace("://", "[:]//");
-    let text = pattern!(r"!(\d)").replace_all(&text, "！$1");
+    let text = regex!(r"!(\d)").replace_all(&text, "！$1");
     // Trailers such as `skip-checks:` and `Co-authored-by:`.
-    let text = pattern!(r"(?m)^(\s*\w+(?:-\w+)+\s*):").replace_all(&text, "$1：");
+    let text = regex!(r"(?m)^(\s*\w+(?:-\w+)+\s*):").replace_all(&text, "$1：");
     indent_commands(&text)
 }
 
 /// Quotes the verb in `Fixes #12`. A forge may look for these in the raw text, code included.
 fn quote_closing_keywords(text: &str) -> String {
-    let closing = pattern!(
+    let closing = regex!(
         r"(?ix) \b ( (?:clos|resolv) (?:e[sd]?|ing) | fix (?:e[sd]|ing)? | (?:implement|reopen) (?:s|ed|ing)? )
             ( (?: :\s* | \s+ ) (?:issues?\s+)? (?: [\w./-]*[\#!]\d | https?:// | [a-z]\w*-\d ) )"
     );

@@ -1,7 +1,6 @@
 //! Which project on which forge a clone came from.
 
 use super::{Repo, Result, process};
-use crate::pattern;
 
 /// Holds none of the credentials that a remote's address may.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +26,7 @@ fn parse(address: &str) -> Option<Origin> {
             ("ssh", address.split_once(':').map(|(host, path)| format!("{host}/{}", path.trim_start_matches('/')))?)
         }
     };
-    let parts = pattern!(r"^(?:.*@)?(?-u)([\w.-]+)((?::\d+)?)/([\w.-]+(?:/[\w.-]+?)+)(?:\.git)?/?$");
+    let parts = regex!(r"^(?:.*@)?(?-u)([\w.-]+)((?::\d+)?)/([\w.-]+(?:/[\w.-]+?)+)(?:\.git)?/?$");
     let (_, [host, port, project]) = parts.captures(&rest)?.extract();
     // The port of ssh is not that of the web pages.
     let url = if scheme.starts_with("http") { format!("{scheme}://{host}{port}") } else { format!("https://{host}") };

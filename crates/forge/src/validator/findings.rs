@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 
 use super::run::Report;
-use crate::pattern;
 
 const PROBLEM: &str = r"(?:errors?|warn\w*|issues?|problems?|fail\w*|violations?|findings?|invalid)";
 
@@ -30,27 +29,27 @@ pub(super) fn new_since(before: &Report, after: &Report) -> Vec<String> {
 
 /// The lines that may be findings, without colour codes.
 fn lines(report: &Report) -> impl Iterator<Item = String> {
-    let plain = |line| pattern!(r"\x1b\[[0-9;]*[A-Za-z]").replace_all(line, "").trim().to_owned();
+    let plain = |line| regex!(r"\x1b\[[0-9;]*[A-Za-z]").replace_all(line, "").trim().to_owned();
     report.output.split(['\n', '\r']).map(plain).filter(|line| !is_chatter(line))
 }
 
 /// Rulers, progress and per-file successes, of which a new test file adds some.
 fn is_chatter(line: &str) -> bool {
-    let routine = pattern!(r"(?i)^(ok|pass(ed)?)\s|^(checking|validating|linting|parsing)\s+\S+[\s.]*$|\s(ok|passed)$");
-    let worrying = pattern!(&format!(r"(?i)\b({PROBLEM}|not)\b"));
+    let routine = regex!(r"(?i)^(ok|pass(ed)?)\s|^(checking|validating|linting|parsing)\s+\S+[\s.]*$|\s(ok|passed)$");
+    let worrying = regex!(&format!(r"(?i)\b({PROBLEM}|not)\b"));
     !line.contains(char::is_alphabetic) || (routine.is_match(line) && !worrying.is_match(line))
 }
 
 /// Digits that follow a letter stay, as in the code `E501`. Padding goes, because it depends on the numbers' width.
 fn shape(line: &str) -> String {
     const NUMBER: &str = r"\d{4}-\d\d-\d\dT[\d:.]+|\b(\d+([.,]\d+)?( ?([nµum]?s|sec(ond)?s?|min(ute)?s?)\b|[hm])?)+";
-    let blanked = pattern!(&format!(r"{NUMBER}|={{3,}}|-{{3,}}")).replace_all(line, "#");
+    let blanked = regex!(&format!(r"{NUMBER}|={{3,}}|-{{3,}}")).replace_all(line, "#");
     blanked.split_whitespace().collect()
 }
 
 /// The sum of counts such as `3 errors` and `warnings: 2`. In `3:1 error`, the number is a position.
 fn problems_counted(line: &str) -> u64 {
-    let counts = pattern!(&format!(r"(?i)(?:^|[\s(])(\d+) {PROBLEM}\b|\b{PROBLEM}[:=] ?(\d+)(?:$|[\s,)])"));
+    let counts = regex!(&format!(r"(?i)(?:^|[\s(])(\d+) {PROBLEM}\b|\b{PROBLEM}[:=] ?(\d+)(?:$|[\s,)])"));
     let numbers = counts.captures_iter(line).filter_map(|found| found.get(1).or(found.get(2))?.as_str().parse().ok());
     numbers.fold(0, u64::saturating_add)
 }

@@ -6,6 +6,7 @@ use askama::Template;
 use askama::filters::HtmlSafe;
 use jiff::Timestamp;
 use serde_json::Value;
+pub use squelch_records::capitalised as sentence;
 use squelch_records::{Count, Dollars, Percent, Proof, Severity, printable, shorten};
 use squelch_store::Microdollars;
 
@@ -95,12 +96,6 @@ pub fn at_most(share: f64) -> String {
 /// A snake_case name as words: `lab_test` is `Lab test`.
 pub fn words(name: impl Display) -> String {
     sentence(&name.to_string().replace('_', " "))
-}
-
-/// With a capital first letter.
-pub fn sentence(text: &str) -> String {
-    let mut characters = text.chars();
-    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
 }
 
 /// `text` as one segment of a path or one value of a query.

@@ -109,12 +109,7 @@ impl Sources {
             .flat_map(|(flag, paths)| paths.iter().flat_map(move |path| [flag.to_string(), path.display().to_string()]))
             .collect();
         arguments.extend(self.data.iter().flat_map(|folder| ["--data".into(), folder.display().to_string()]));
-        if let Some(source) = &self.logsource {
-            arguments.extend([
-                "--logsource".into(),
-                source.attributes().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(","),
-            ]);
-        }
+        arguments.extend(self.logsource.iter().flat_map(|source| ["--logsource".into(), source.as_argument()]));
         arguments.extend(self.since_change.then(|| "--since-change".into()));
         arguments
     }

@@ -298,5 +298,6 @@ impl Pile<'_> {
 
 /// Whether `sample` says nothing but who the alert is about, in columns such as `User`.
 fn is_bare(sample: &Sample, entities: &Entities) -> bool {
-    sample.iter().all(|(field, _)| !entities.get(&field.to_ascii_lowercase()).is_empty())
+    let kind = |field: &str| Entities::KINDS.into_iter().find(|kind| kind.eq_ignore_ascii_case(field));
+    sample.iter().all(|(field, _)| kind(field).is_some_and(|kind| !entities.get(kind).is_empty()))
 }

@@ -1,19 +1,13 @@
 //! `EventCode 4688` is a search for two words, and Sigma's `- Image|endswith '\x.exe'` for one long one.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use squelch_rules::{Diagnostic, Fault, Language, Part, Test};
 
 use super::Subject;
 
 pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
-    static FIELD_AND_REST: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?s)^([#@]?[A-Za-z][A-Za-z_.]*)(.*)").expect("it is valid"));
-    static WITH_MODIFIER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^[A-Za-z0-9_.-]+\|(contains|startswith|endswith|re|cidr)(?-u:\b)").expect("it is valid")
-    });
-    static FILE_OR_SITE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\.[a-z]{2,3}$").expect("it is valid"));
+    let field_and_rest = regex!(r"(?s)^([#@]?[A-Za-z][A-Za-z_.]*)(.*)");
+    let with_modifier = regex!(r"^[A-Za-z0-9_.-]+\|(contains|startswith|endswith|re|cidr)(?-u:\b)");
+    let file_or_site = regex!(r"\.[a-z]{2,3}$");
     let Subject { rule, written, catalog, .. } = subject;
     let clauses: Vec<_> = written.clauses().map(|(clause, _)| clause).collect();
     let mut findings = Vec::new();
@@ -27,7 +21,7 @@ pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
             for test in &clause.tests {
                 let Test::Text(pattern) = test else { continue };
                 let [Part::Any, Part::Text(text), ..] = pattern.parts() else { continue };
-                let has_modifier = WITH_MODIFIER.is_match(text);
+                let has_modifier = with_modifier.is_match(text);
                 let field = text.split_once([':', '=']).map(|(field, _)| field.trim_end());
                 if has_modifier || field.is_some_and(|field| catalog.fields(rule, None).names.contains(&field)) {
                     report(text, has_modifier, "put a colon and a space between the field and its value".into());
@@ -35,7 +29,7 @@ pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
             }
             continue;
         }
-        let Some((_, [word, rest])) = FIELD_AND_REST.captures(&clause.label).map(|found| found.extract()) else {
+        let Some((_, [word, rest])) = field_and_rest.captures(&clause.label).map(|found| found.extract()) else {
             continue;
         };
         let name = word.split_once('.').map_or(word, |(_, name)| name);
@@ -48,7 +42,7 @@ pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
         let words = rule.query.iter().flat_map(|query| query.text.split([' ', '\n', ',', '(', ')', '[', ']']));
         let looks_like_field = || {
             words.filter(|other| *other == word).count() > 1
-                || is_jargon && word.contains(char::is_lowercase) && !FILE_OR_SITE.is_match(word)
+                || is_jargon && word.contains(char::is_lowercase) && !file_or_site.is_match(word)
         };
         if is_known && (has_value || !rest.is_empty()) {
             report(&clause.label, is_jargon, format!("write `{word}=` before the value"));

@@ -1,22 +1,16 @@
 //! A rule that still has its template's index never sees an event.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use squelch_rules::{Condition, Diagnostic, Fault};
 
 use super::Subject;
 
 pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
-    static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-        let source = r#"(?ix-u) (?: ^ | [\s(|] ) (?: index | sourcetype | source | \#repo ) \s* (?: = | in \s* \( ) \s* "? (
+    const SOURCE: &str = r#"(?ix-u) (?: ^ | [\s(|] ) (?: index | sourcetype | source | \#repo ) \s* (?: = | in \s* \( ) \s* "? (
             < [a-z_\ -]+ > | \{\{ [a-z_.\ -]+ \}\} | \$ \{? [a-z_]+ [}$] | (?:
                 (?: your | insert | enter | replace ) (?: [_-] [a-z_-]* | your | the )? (?: index | repo | source | here | me ) [a-z_-]*
                 | your [_-] [a-z_-]+ | my [_-]? (?: index | repo | sourcetype ) | (?: index | repo ) [_-]? (?: name | here )
                 | change [_-]? me | placeholder [a-z_-]* | example (?: [_-]? index )? | todo | tbd | fixme | x{3,}
             ) (?: $ | ["\s),*] ) )"#;
-        Regex::new(source).expect("it is valid")
-    });
     if subject.rule.query.is_none() {
         return Vec::new();
     }
@@ -28,7 +22,7 @@ pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
         _ => None,
     });
     let finding = |(text, span): (&String, _)| {
-        let (_, [value]) = PLACEHOLDER.captures(text)?.extract();
+        let (_, [value]) = regex!(SOURCE).captures(text)?.extract();
         let value = value.trim_end_matches(|c: char| c.is_whitespace() || "\"),*".contains(c));
         let message = format!("`{value}` is a placeholder, so the rule finds no events there");
         let fault = Fault::new("placeholder", &subject.locate(value, span), message, "name where the events are kept");

@@ -1,21 +1,17 @@
 //! A test of a field that the source does not have never holds.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use squelch_rules::{Body, Diagnostic, Fault, Language, Span, nearest};
 
 use super::catalog::KnownFields;
 use super::{Subject, slip_for};
 
 pub(super) fn check(subject: &Subject) -> Vec<Diagnostic> {
-    static OF_DATASET: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?-u)[\s(,]([A-Z][A-Za-z_]+)\.([a-z]\w+)").expect("it is valid"));
+    let of_dataset = regex!(r"(?-u)[\s(,]([A-Z][A-Za-z_]+)\.([a-z]\w+)");
     let Subject { rule, catalog, .. } = subject;
     let mut findings = Vec::new();
     // A dataset's fields also stand outside the filters, as after `by`.
     for query in rule.query.iter().filter(|_| rule.language == Language::Spl) {
-        for (_, [dataset, field]) in OF_DATASET.captures_iter(&query.text).map(|found| found.extract()) {
+        for (_, [dataset, field]) in of_dataset.captures_iter(&query.text).map(|found| found.extract()) {
             let span = subject.locate(&format!("{dataset}.{field}"), &rule.span);
             let is_looked_up = ["_bunit", "_category", "_priority"].iter().any(|ending| field.ends_with(ending));
             findings.extend(

@@ -1,7 +1,6 @@
 //! The ways to describe one value, from exactly to loosely.
 
 use std::net::IpAddr;
-use std::sync::LazyLock;
 
 use ipnet::IpNet;
 use squelch_rules::{Matcher, Regex};
@@ -102,7 +101,7 @@ fn folders(path: &str, role: Role, knowledge: &Knowledge) -> Vec<Form> {
 /// `text` with its changing parts as narrow character classes, in which no path or command can be smuggled.
 /// With an `ending`, it is the start of a value and that ending follows.
 fn shaped(text: &str, breadth: Breadth, ending: Option<&str>) -> Form {
-    static PARTS: LazyLock<regex::Regex> = LazyLock::new(|| {
+    let parts_pattern = regex!(&{
         let parts = [
             r#"(?P<profile>\\users\\|/home/)(?P<user>[^\\/:"]+)[\\/]"#,
             // Anyone can make a new folder at the top of a disk, or a new host for an address.
@@ -115,11 +114,11 @@ fn shaped(text: &str, breadth: Breadth, ending: Option<&str>) -> Form {
             r"(?P<hex>[0-9a-f]{16,})",
             r"(?P<number>[0-9]+)",
         ];
-        regex::Regex::new(&format!("(?i){}", parts.join("|"))).expect("it is valid")
+        format!("(?i){}", parts.join("|"))
     });
     let mut pattern = String::from("^");
     let mut done = 0;
-    for found in PARTS.captures_iter(text) {
+    for found in parts_pattern.captures_iter(text) {
         let whole = found.get_match();
         let has = |name| found.name(name).is_some();
         let after = |name| found.name(name).map_or(whole.start(), |part| part.end());

@@ -12,10 +12,11 @@ use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use squelch_engine::{Sample, evaluate};
-use squelch_rules::{Condition, Exclusion, Matcher, Term, fold};
+use squelch_rules::{Condition, Exclusion, Matcher, Term, Test, fold};
 
 use crate::bypass::{Attacker, Bypass};
 use crate::roles::{Fact, Facts, Role};
@@ -88,6 +89,8 @@ struct Search<'a> {
     atoms: IndexMap<(String, Matcher, String), Atom, RandomState>,
     /// For each example and each of its fields, its atoms from the exact one on.
     ladders: Vec<Vec<Vec<usize>>>,
+    /// The same for each field and value, since most values come again and again.
+    known_ladders: HashMap<(&'a str, &'a str, Role), Vec<usize>>,
     staged: Vec<OnceCell<Vec<Bypass>>>,
 }
 
@@ -110,6 +113,7 @@ impl Miner<'_> {
             examples: &examples,
             atoms: IndexMap::default(),
             ladders: Vec::new(),
+            known_ladders: HashMap::default(),
             staged: vec![OnceCell::new(); examples.len()],
         };
         let mut candidates = IndexMap::<Candidate, Vec<usize>, RandomState>::default();
@@ -126,8 +130,8 @@ impl Miner<'_> {
     }
 }
 
-impl Search<'_> {
-    fn add_example(&mut self, facts: &Facts) {
+impl<'a> Search<'a> {
+    fn add_example(&mut self, facts: &Facts<'a>) {
         let knowledge = self.miner.attacker.knowledge;
         let has_program = facts.value(Role::Program).is_some();
         let mut ladders = Vec::new();
@@ -149,24 +153,33 @@ impl Search<'_> {
             if matches!(fact.role, Role::Account | Role::Hash | Role::Signer) && has_program && !anchors {
                 continue;
             }
-            let mut ladder = Vec::new();
-            for form in forms::forms(fact, knowledge) {
-                let Form { breadth, matcher, value } = self.sayable(form, fact);
-                let key = (fact.field.to_owned(), matcher, fold(&value));
-                let term = Term { field: fact.field.to_owned(), matcher, values: vec![value] };
-                if let Some(known) = self.atoms.get_index_of(&key) {
-                    ladder.push(known);
-                } else if (self.miner.can_say)(&term) && (self.miner.allows)(&term) && !self.is_rules_own(&term) {
-                    ladder.push(self.atoms.len());
-                    self.atoms
-                        .insert(key, Atom { role: fact.role, breadth, term, anchors, condition: OnceCell::new() });
-                }
-            }
+            let ladder = self.ladder(fact, anchors);
             ladders
                 .extend((!ladder.is_empty() && (fact.role != Role::SignatureStatus || !has_program)).then_some(ladder));
         }
         ladders.sort_by_key(|ladder| self.atoms[ladder[0]].role);
         self.ladders.push(ladders);
+    }
+
+    /// The atoms of a value, from the exact one on.
+    fn ladder(&mut self, fact: Fact<'a>, anchors: bool) -> Vec<usize> {
+        if let Some(known) = self.known_ladders.get(&(fact.field, fact.value, fact.role)) {
+            return known.clone();
+        }
+        let mut ladder = Vec::new();
+        for form in forms::forms(fact, self.miner.attacker.knowledge) {
+            let Form { breadth, matcher, value } = self.sayable(form, fact);
+            let key = (fact.field.to_owned(), matcher, fold(&value));
+            let term = Term { field: fact.field.to_owned(), matcher, values: vec![value] };
+            if let Some(known) = self.atoms.get_index_of(&key) {
+                ladder.push(known);
+            } else if (self.miner.can_say)(&term) && (self.miner.allows)(&term) && !self.is_rules_own(&term) {
+                ladder.push(self.atoms.len());
+                self.atoms.insert(key, Atom { role: fact.role, breadth, term, anchors, condition: OnceCell::new() });
+            }
+        }
+        self.known_ladders.insert((fact.field, fact.value, fact.role), ladder.clone());
+        ladder
     }
 
     /// Where the language has no regular expressions, a value's exact form is the value itself.
@@ -183,8 +196,11 @@ impl Search<'_> {
         let mut own = self.miner.attacker.rule.clauses().filter(|(clause, negated)| {
             !negated && clause.tests.len() <= 2 && clause.field.as_ref() == Some(&term.field)
         });
+        // A regular expression is dear to compile, and can only repeat another.
+        let is_alike = |test: &Test| matches!(test, Test::Regex(_)) == (term.matcher == Matcher::Regex);
         own.any(|(clause, _)| {
-            term.condition().is_ok_and(|condition| Condition::Clause(clause.clone()).implies(&condition))
+            clause.tests.iter().all(is_alike)
+                && term.condition().is_ok_and(|condition| Condition::Clause(clause.clone()).implies(&condition))
         })
     }
 
@@ -302,12 +318,11 @@ impl Search<'_> {
         let supported =
             candidates.values().enumerate().map(|(index, members)| (index, self.alerts(members.iter().copied())));
         let mut queue: BinaryHeap<_> = supported.map(|(index, alerts)| rank(index, alerts)).collect();
-        let mut covered = vec![false; self.examples.len()];
+        let (mut covered, mut left) = (vec![false; self.examples.len()], self.examples.len());
         let (mut picks, mut main_obstacle, mut most) = (Vec::new(), None, (0, 0));
-        while let Some((promised, .., Reverse(index))) = queue.pop().filter(|_| picks.len() < MAX_PICKS) {
+        while let Some((promised, .., Reverse(index))) = queue.pop().filter(|_| picks.len() < MAX_PICKS && left > 0) {
             let Some((candidate, members)) = candidates.get_index(index) else { break };
-            let fresh: Vec<_> = members.iter().copied().filter(|&member| !covered[member]).collect();
-            let alerts = self.alerts(fresh.iter().copied());
+            let alerts = self.alerts(members.iter().copied().filter(|&member| !covered[member]));
             // A candidate's gain only shrinks, so one that keeps its place at the top is the best.
             if alerts < promised {
                 queue.extend((alerts > 0).then(|| rank(index, alerts)));
@@ -324,6 +339,7 @@ impl Search<'_> {
                         });
                         let held: Vec<_> = held.collect();
                         held.iter().for_each(|&example| covered[example] = true);
+                        left -= held.len();
                         picks.push((candidate.clone(), held));
                     }
                 }

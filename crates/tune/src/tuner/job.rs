@@ -1,10 +1,7 @@
 //! One rule's way from its evidence to an outcome.
 
-use std::sync::LazyLock;
-
 use indexmap::IndexMap;
 use rayon::prelude::*;
-use regex::Regex;
 use squelch_records::Count;
 use squelch_rules::{Condition, Exclusion, Place, Term};
 
@@ -146,13 +143,13 @@ impl Job<'_> {
     }
 
     fn needs_no_tune(&self) -> Option<String> {
-        static INTENDED: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?i)\b(noise is (intended|intentional)|intended noise|(intentionally|deliberately) noisy|noisy (by design|on purpose)|(do not|don't) tune)\b").expect("it is valid")
-        });
+        let intended = regex!(
+            r"(?i)\b(noise is (intended|intentional)|intended noise|(intentionally|deliberately) noisy|noisy (by design|on purpose)|(do not|don't) tune)\b"
+        );
         let rule = self.before.rule;
         let counts = Counts::of(self.current.observations.iter().copied());
         let comments = rule.text().lines().filter_map(|line| Some(line.split_once("# ")?.1));
-        if let Some(mark) = rule.notes.iter().map(String::as_str).chain(comments).find_map(|note| INTENDED.find(note)) {
+        if let Some(mark) = rule.notes.iter().map(String::as_str).chain(comments).find_map(|note| intended.find(note)) {
             return Some(format!("its notes say \"{}\"", mark.as_str()));
         }
         (counts.benign < self.tuner.settings.min_benign).then(|| match (counts.alerts, self.current.already_fixed) {

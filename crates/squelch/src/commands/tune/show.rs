@@ -62,8 +62,7 @@ pub fn all(
 }
 
 pub fn sentence(text: &str) -> String {
-    let mut chars = text.chars();
-    paint(PLAIN, format!("{}{}.", chars.next().unwrap_or_default().to_uppercase(), chars.as_str()))
+    paint(PLAIN, squelch_records::capitalised(text) + ".")
 }
 
 fn heading(out: &mut dyn Write, report: &Report, is_check: bool) -> Result<()> {
