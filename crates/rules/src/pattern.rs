@@ -98,6 +98,12 @@ impl Pattern {
     /// `folded` must be [`fold`] of `text`; callers make it once for many patterns.
     pub fn matches(&self, text: &str, folded: &str) -> bool {
         let (parts, text) = if self.cased { (&self.parts, text) } else { (&self.folded, folded) };
+        match &parts[..] {
+            // By far the commonest forms.
+            [Part::Any, Part::Text(inner), Part::Any] => return text.contains(inner.as_str()),
+            [Part::Any, Part::Text(end)] => return text.ends_with(end.as_str()),
+            _ => {}
+        }
         // Between two `*`, the leftmost match is always as good as any other, so nothing backtracks.
         let mut stretches = parts.split(|part| *part == Part::Any);
         let first = stretches.next().unwrap_or_default();

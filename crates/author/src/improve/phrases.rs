@@ -4,6 +4,7 @@
 //! `\System32\mshta.exe` and more. The first starts and ends as its siblings do and has as many parts, so it is as
 //! general as they are, and wins.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -66,8 +67,8 @@ impl Shape {
     /// Zero for the same shape. Less than the sibling costs more than more does, since it matches more.
     fn distance(&self, sibling: &Shape) -> f64 {
         let edge = |own: &String, other: &String| match () {
+            () if own.is_empty() || other.is_empty() => 1.5 * f64::from(own.len() != other.len()),
             () if own == other => 0.0,
-            () if own.is_empty() || other.is_empty() => 1.5,
             () if own.contains(&**other) || other.contains(&**own) => 0.7,
             () => 2.0,
         };
@@ -89,6 +90,8 @@ pub(super) struct Siblings<'a> {
     /// For each run of three bytes, the values that have it.
     trigrams: HashMap<[u8; 3], u64>,
     most_words: usize,
+    /// The different punctuation that they have before their words, and after.
+    edges: [BTreeSet<String>; 2],
 }
 
 impl<'a> Siblings<'a> {
@@ -101,7 +104,10 @@ impl<'a> Siblings<'a> {
         for (bit, (text, _)) in values.iter().enumerate() {
             fold(text).as_bytes().array_windows().for_each(|run| *trigrams.entry(*run).or_default() |= 1 << bit);
         }
-        Some(Siblings { position, values, trigrams, most_words })
+        let edges = [0, 1].map(|side| {
+            values.iter().map(|(_, shape)| shape.edges[side].clone()).filter(|edge| !edge.is_empty()).collect()
+        });
+        Some(Siblings { position, values, trigrams, most_words, edges })
     }
 
     /// The pieces of `value` that stand at this position and cut no word in two.
@@ -147,8 +153,8 @@ impl<'a> Siblings<'a> {
 
     /// How much of the punctuation beside a word to take: none, or the `nearest` character, or what a sibling has.
     fn edges(&self, side: usize, nearest: Option<char>, is_there: impl Fn(&str) -> bool) -> Vec<usize> {
-        let edges = || self.values.iter().map(|(_, shape)| &*shape.edges[side]);
-        let nearest = nearest.filter(|_| edges().any(|edge| !edge.is_empty())).map_or(0, char::len_utf8);
+        let edges = || self.edges[side].iter().map(String::as_str);
+        let nearest = nearest.filter(|_| !self.edges[side].is_empty()).map_or(0, char::len_utf8);
         let mut lengths = Vec::from_iter(edges().filter(|edge| is_there(edge)).map(str::len).chain([0, nearest]));
         lengths.sort_unstable();
         lengths.dedup();

@@ -175,3 +175,11 @@ proptest! {
         prop_assert_eq!(added, ListValue { text: format!("y{text}"), position });
     }
 }
+
+#[test]
+fn a_yaml_fault_points_at_a_whole_character_of_the_text() {
+    for text in ["a: {b: c}é: 1\n", "a: 'b'é", "a: [b", "é: 'a"] {
+        let fault = squelch_rules::yaml::parse(text, &(0..text.len())).unwrap_err();
+        assert!(text.get(fault.span).is_some(), "{text}");
+    }
+}
