@@ -33,9 +33,9 @@ use squelch_records::digest;
 use squelch_store::{Store, TRIAGE};
 use squelch_triage::Investigator;
 use squelch_triage::evolve::Evolver;
-use squelch_triage::gate::Gate;
+use squelch_triage::gate::{Gate, Step};
 
-use api::{Api, Counters};
+use api::{Api, Batcher, Counters};
 use console::{Console, ConsoleContext};
 pub use intake::{Format, from_sender};
 pub use settings::ServerSettings;
@@ -131,11 +131,13 @@ impl Server {
         let outbox = [self.webhook.as_ref().map(|_| outbox::WEBHOOK), self.thehive.as_ref().map(|_| outbox::THEHIVE)];
         self.store = self.store.with_outbox(outbox.into_iter().flatten().collect());
         let sync = |thehive| TheHiveSync::new(thehive, self.store.clone(), self.labels.clone(), self.settings.clone());
+        let (alerts, tokens) = (self.store.clone(), self.store.clone());
         // Blocking clients may not be dropped on an async thread, so this handle outlives the runtime.
         let api = Arc::new(Api {
             thehive: self.thehive.as_ref().map(sync).transpose()?.map(Arc::new),
             store: self.store.clone(),
-            writer: intake::Writer::start(self.store.clone()),
+            writer: Batcher::start(move |new| alerts.accept(new)),
+            tokens: Batcher::start(move |secrets: &[String]| tokens.live_tokens(secrets.iter().map(String::as_str))),
             settings: self.settings.clone(),
             labels: self.labels.clone(),
             ingest_token_hash: self.ingest_token.as_ref().map(|token| digest([token.expose_secret()])),
@@ -166,8 +168,14 @@ impl Server {
         let Server { store, settings, lanes, gate, investigator, webhook, report, log, .. } = self;
         let mut workers = Workers::new(store.clone(), Duration::from_secs(settings.lease_seconds.get().into()), report);
         if lanes.contains(&Lane::Gate) {
-            let (store, counters) = (store.clone(), api.counters.clone());
-            workers.repeat("gate", move || run_gate(&gate, &store, &counters, report));
+            let (store, counters, stop) = (store.clone(), api.counters.clone(), workers.stop());
+            workers.repeat("gate", move || {
+                let mut next = gate.stepper(&store);
+                while let Some(step) = next()?
+                    && !stop.wait(note_step(&step, &counters, report))
+                {}
+                Ok(Duration::from_millis(100))
+            });
         }
         if let Some(investigator) = investigator.filter(|_| lanes.contains(&Lane::Triage)) {
             let (store, stop) = (store.clone(), workers.stop());
@@ -211,16 +219,19 @@ impl Server {
             }
             if settings.retention_days > 0 {
                 let kept = SignedDuration::from_hours(24 * i64::from(settings.retention_days));
-                let pause = |more| if more { Duration::from_millis(50) } else { Duration::from_secs(3600) };
-                workers.repeat("retention", move || Ok(pause(store.forget_some(store.now() - kept)?)));
+                let stop = workers.stop();
+                workers.repeat("retention", move || {
+                    store.forget(store.now() - kept, || !stop.wait(Duration::from_millis(20)))?;
+                    Ok(Duration::from_secs(3600))
+                });
             }
         }
         workers
     }
 }
 
-fn run_gate(gate: &Gate, store: &Store, counters: &Counters, report: Report) -> Result<Duration, Error> {
-    let Some(step) = gate.step(store)? else { return Ok(Duration::from_millis(100)) };
+/// Returns how long to pause before the gate's next step.
+fn note_step(step: &Step, counters: &Counters, report: Report) -> Duration {
     counters.parked.fetch_add(step.parked, Relaxed);
     counters.duplicates.fetch_add(step.duplicates, Relaxed);
     counters.closed.fetch_add(step.closed, Relaxed);
@@ -229,7 +240,7 @@ fn run_gate(gate: &Gate, store: &Store, counters: &Counters, report: Report) -> 
         report(&format!("gate: sent {} alerts straight to triage: {first}", step.faults.len()));
     }
     // A short pause gathers a trickle of alerts into one commit, which leaves the disk to intake.
-    Ok(if step.is_behind { Duration::ZERO } else { Duration::from_millis(20) })
+    if step.is_behind { Duration::ZERO } else { Duration::from_millis(20) }
 }
 
 /// Ready once the process is asked to end, by Ctrl-C or SIGTERM. It listens from this call on, which must be made on

@@ -1,12 +1,13 @@
 //! Alerts in and out.
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use squelch_records::{Alert, Label, LabelledBy, Severity, digest};
 
-use crate::db::{Transaction, column};
-use crate::{Closure, Result, Store, Target, labels};
+use crate::db::{Transaction, column, parameter};
+use crate::{Closure, Result, Store, Target, labels, reviews};
 
 /// The most bytes in an id, a rule's name or a sender's case id. These are indexed, and an index entry has a limit.
 const MAX_KEY_BYTES: usize = 1024;
@@ -79,40 +80,64 @@ impl NewAlert {
     pub fn into_history(self) -> NewAlert {
         NewAlert { history: true, ..self }
     }
+}
 
-    fn insert(&self, db: &mut Transaction, id: &str) -> Result<bool> {
-        let state = if self.history { AlertState::History } else { AlertState::New };
-        let time = self.time.map_or(db.now, Timestamp::as_millisecond);
-        let number: Option<i64> = db.value(
-            "INSERT INTO alerts (id, rule, severity, time, received, sender_case, state)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO NOTHING RETURNING number",
-            params![id, self.rule, self.severity as u8, time, db.now, self.sender_case, state],
-        )?;
-        if let Some(number) = number {
-            db.execute("INSERT INTO records VALUES (?1, ?2)", params![number, self.record])?;
-        }
-        Ok(number.is_some())
-    }
+/// A digest of a label that came with its alert.
+fn sent_label(Closure { label, by, analyst, note, .. }: &Closure) -> String {
+    digest([json!([label, by, analyst, note]).to_string()])
+}
 
-    fn accept(&self, db: &mut Transaction) -> Result<Accepted> {
-        let mut id = self.id.clone();
-        let mut is_new = self.insert(db, &id)?;
-        // Two senders may both count from 1. An id that another rule's alert has taken is no redelivery.
-        let same_rule = "SELECT COUNT(*) FROM alerts WHERE id = ?1 AND rule = ?2";
-        if !is_new && db.number(same_rule, params![id, self.rule])? == 0 {
-            id = format!("{id}~{}", &digest([&self.rule])[..8]);
-            is_new = self.insert(db, &id)?;
-        }
-        if let Some(closure) = &self.closure {
-            // A label that was delivered before must not undo a correction made since.
-            let sent = serde_json::to_string(&(closure.label, closure.by, &closure.analyst, &closure.note))?;
-            let is_news = "UPDATE alerts SET sent_label = ?2 WHERE id = ?1 AND COALESCE(sent_label, '') <> ?2";
-            if db.execute(is_news, params![id, digest([sent])])? > 0 {
-                labels::apply(db, &Target::Alert(id.clone()), closure)?;
-            }
-        }
-        Ok(Accepted { id, is_new })
+/// Stores each alert, with its label, under the id beside it unless that is taken.
+fn insert(db: &mut Transaction, alerts: Vec<(&NewAlert, String)>) -> Result<Vec<Accepted>> {
+    let now = db.now;
+    let row = |(alert, id): &(&NewAlert, String)| {
+        let state = if alert.history { AlertState::History } else { AlertState::New };
+        let (time, closure) = (alert.time.map_or(now, Timestamp::as_millisecond), alert.closure.as_ref());
+        let (label, by) = closure.map(|closure| (closure.label, closure.by)).unzip();
+        let (analyst, note) = closure.map(|closure| (&closure.analyst, &closure.note)).unzip();
+        let (labelled_at, sent) = closure.map(|closure| (now, sent_label(closure))).unzip();
+        let NewAlert { rule, severity, sender_case, .. } = alert;
+        list![id, rule, *severity as u8, time, now, sender_case, state, label, by, analyst, note, labelled_at, sent]
+    };
+    let sql =
+        "INSERT INTO alerts (id, rule, severity, time, received, sender_case, state, label, labelled_by, analyst, note,
+                   labelled_at, sent_label) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+               ON CONFLICT (id) DO NOTHING RETURNING id, number";
+    let mut numbers = HashMap::<Value, i64>::from_iter(db.all_rows(sql, alerts.iter().map(row))?);
+    let (mut stored, mut receipts) = (Vec::new(), Vec::new());
+    for (alert, id) in alerts {
+        // Of two alerts with one id, the first was stored.
+        let number = numbers.remove(&parameter(id.as_str().into()));
+        stored.extend(number.map(|number| (number, alert)));
+        receipts.push(Accepted { id, is_new: number.is_some() });
     }
+    let records = stored.iter().map(|(number, alert)| list![number, alert.record]);
+    db.execute_each("INSERT INTO records VALUES (?1, ?2)", records)?;
+    stored.retain(|(_, alert)| alert.closure.as_ref().is_some_and(Closure::is_evidence));
+    reviews::note(db, stored.iter().map(|&(number, _)| number)).map(|()| receipts)
+}
+
+fn accept(db: &mut Transaction, alerts: &[&NewAlert]) -> Result<Vec<Accepted>> {
+    let mut receipts = insert(db, alerts.iter().map(|&alert| (alert, alert.id.clone())).collect())?;
+    // Two senders may both count from 1. An id that another rule's alert has taken is no redelivery.
+    let known = Vec::from_iter((0..alerts.len()).filter(|&at| !receipts[at].is_new));
+    let keys = known.iter().map(|&at| list![alerts[at].id, alerts[at].rule]);
+    let same_rule: Vec<Vec<(i64,)>> =
+        db.rows_for_each("SELECT number FROM alerts WHERE id = ?1 AND rule = ?2", keys)?;
+    let taken = Vec::from_iter(known.into_iter().zip(same_rule).filter(|(_, same)| same.is_empty()).map(|(at, _)| at));
+    let renamed = |&at: &usize| (alerts[at], format!("{}~{}", alerts[at].id, &digest([&alerts[at].rule])[..8]));
+    for (&at, receipt) in taken.iter().zip(insert(db, taken.iter().map(renamed).collect())?) {
+        receipts[at] = receipt;
+    }
+    for (alert, Accepted { id, .. }) in alerts.iter().zip(&receipts).filter(|(_, receipt)| !receipt.is_new) {
+        let Some(closure) = &alert.closure else { continue };
+        // A label that was delivered before must not undo a correction made since.
+        let is_news = "UPDATE alerts SET sent_label = ?2 WHERE id = ?1 AND COALESCE(sent_label, '') <> ?2";
+        if db.execute(is_news, params![id, sent_label(closure)])? > 0 {
+            labels::apply(db, &Target::Alert(id.clone()), closure)?;
+        }
+    }
+    Ok(receipts)
 }
 
 /// The receipt for one alert.
@@ -148,22 +173,31 @@ pub struct StoredAlert {
     pub alert: Alert,
 }
 
+const SELECT: &str = "SELECT number, received, sender_case, state, case_id, analyst, labelled_at, record, id, label,
+    labelled_by, note FROM alerts JOIN records ON alert = number";
+
+fn read(mut row: Vec<Value>) -> Result<StoredAlert> {
+    let (id, label, by, note): (_, Option<Label>, _, Option<String>) = serde_json::from_value(row.split_off(8).into())?;
+    let mut stored: StoredAlert = serde_json::from_value(row.into())?;
+    let alert = &mut stored.alert;
+    (alert.id, alert.label, alert.labelled_by) = (id, label, label.and(by));
+    (alert.note, alert.time) = (note.or(alert.note.take()), alert.time.or(Some(stored.received)));
+    Ok(stored)
+}
+
 /// The alerts for which `rest`, a condition with any order and limit, holds.
 pub(crate) fn select(db: &mut Transaction, rest: &str, parameters: &[Value]) -> Result<Vec<StoredAlert>> {
-    let sql = format!(
-        "SELECT number, received, sender_case, state, case_id, analyst, labelled_at, record, id, label, labelled_by, note
-         FROM alerts JOIN records ON alert = number WHERE {rest}"
-    );
-    let read = |mut row: Vec<Value>| {
-        let (id, label, by, note): (_, Option<Label>, _, Option<String>) =
-            serde_json::from_value(row.split_off(8).into())?;
-        let mut stored: StoredAlert = serde_json::from_value(row.into())?;
-        let alert = &mut stored.alert;
-        (alert.id, alert.label, alert.labelled_by) = (id, label, label.and(by));
-        (alert.note, alert.time) = (note.or(alert.note.take()), alert.time.or(Some(stored.received)));
-        Ok(stored)
-    };
-    db.rows(&sql, parameters)?.into_iter().map(read).collect()
+    db.rows(&format!("{SELECT} WHERE {rest}"), parameters)?.into_iter().map(read).collect()
+}
+
+/// The alert with each of these numbers, unless it has been forgotten.
+pub(crate) fn numbered(
+    db: &mut Transaction,
+    numbers: impl IntoIterator<Item = i64>,
+) -> Result<Vec<Option<StoredAlert>>> {
+    let each =
+        db.rows_for_each(&format!("{SELECT} WHERE number = ?1"), numbers.into_iter().map(|number| list![number]))?;
+    each.into_iter().map(|mut rows| rows.pop().map(read).transpose()).collect()
 }
 
 /// Which alerts to read.
@@ -177,6 +211,8 @@ pub enum AlertFilter {
     NewOrSince(Timestamp),
     /// Those of one case.
     OfCase(i64),
+    /// Every known true positive.
+    Attacks,
     /// Every known true positive, and what people closed as harmless with an alert time since then.
     Evidence(Timestamp),
 }
@@ -184,7 +220,7 @@ pub enum AlertFilter {
 impl Store {
     /// Stores all of `alerts` or none. A redelivery changes nothing but its label, if it brings another.
     pub fn accept<'a>(&self, alerts: impl IntoIterator<Item = &'a NewAlert>) -> Result<Vec<Accepted>> {
-        self.write_alerts(|db| alerts.into_iter().map(|alert| alert.accept(db)).collect())
+        self.write_alerts(|db| accept(db, &Vec::from_iter(alerts)))
     }
 
     /// The alert with this id.
@@ -199,6 +235,7 @@ impl Store {
             AlertFilter::NewUpTo(last) => ("state = 'new' AND number <= ?3 AND", Some(last)),
             AlertFilter::NewOrSince(since) => ("(state = 'new' OR time >= ?3) AND", Some(since.as_millisecond())),
             AlertFilter::OfCase(case) => ("case_id = ?3 AND", Some(case)),
+            AlertFilter::Attacks => ("label = 'true_positive' AND", None),
             AlertFilter::Evidence(since) => (
                 "(label = 'true_positive' OR (label IS NOT NULL AND labelled_by = 'person' AND time >= ?3)) AND",
                 Some(since.as_millisecond()),

@@ -65,10 +65,17 @@ pub struct CaseFile {
     pub earlier_verdict: Option<Verdict>,
 }
 
-pub(crate) fn select(db: &mut Transaction, rest: &str, parameters: &[Value]) -> Result<Vec<Case>> {
-    let columns =
-        "id, sender_case, title, rule, severity, lead_alert, alerts, first_time, updated, triaged, closed, outcome";
-    db.rows(&format!("SELECT {columns} FROM cases WHERE {rest}"), parameters)
+const SELECT: &str =
+    "SELECT id, sender_case, title, rule, severity, lead_alert, alerts, first_time, updated, triaged, closed,
+    outcome FROM cases";
+
+fn select(db: &mut Transaction, rest: &str, parameters: &[Value]) -> Result<Vec<Case>> {
+    db.rows(&format!("{SELECT} WHERE {rest}"), parameters)
+}
+
+/// Those of these cases that exist, in the same order.
+pub(crate) fn with_ids(db: &mut Transaction, ids: impl IntoIterator<Item = i64>) -> Result<Vec<Case>> {
+    db.all_rows(&format!("{SELECT} WHERE id = ?1"), ids.into_iter().map(|id| list![id]))
 }
 
 pub(crate) fn get(db: &mut Transaction, id: i64) -> Result<Case> {

@@ -1,20 +1,19 @@
 //! Alerts that code closed, the audits that check it, and what follows from a miss.
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use squelch_records::{
-    Confidence, Disposition, Label, LabelledBy, Mode, Proof, Proposal, ProposalKind, ProposalState, Severity, Verdict,
+    Confidence, Disposition, Label, LabelledBy, Mode, Proof, Proposal, ProposalKind, Severity, Verdict, shorten,
 };
 
 use crate::db::{Transaction, column};
-use crate::{ALERTS_IN_FULL, Closure, EVOLVE, Error, Result, Store, StoredProposal, Target};
-use crate::{journal, labels, precedents, proposals, queue};
+use crate::spend::DAY_MS;
+use crate::{ALERTS_IN_FULL, Error, Result, Store, alerts, journal, labels, proposals, queue};
 
 /// An outbox job with this prefix is about the closing of the alert whose id follows.
 pub const CLOSING_SUBJECT: &str = "closing:";
-const PERIOD_MS: i64 = 600_000;
-const DAY_MS: i64 = 86_400_000;
 
 /// What the settings let code close.
 pub trait Policy: Send + Sync {
@@ -25,12 +24,43 @@ pub trait Policy: Send + Sync {
 }
 
 /// Why an alert may be closed.
-#[derive(Clone, Copy)]
-pub(crate) struct Grounds<'a> {
-    pub precedent: Option<&'a str>,
+pub(crate) struct Grounds {
+    pub precedent: Option<String>,
     pub label: Label,
-    pub note: &'a str,
+    pub note: String,
     pub mode: Mode,
+}
+
+impl Grounds {
+    fn closer(&self) -> LabelledBy {
+        if self.precedent.is_some() { LabelledBy::Precedent } else { LabelledBy::Agent }
+    }
+}
+
+/// An alert that has no label.
+#[derive(Clone, Deserialize)]
+pub(crate) struct Unlabelled {
+    number: i64,
+    id: String,
+    rule: String,
+    /// Of its closing, if it ever had one.
+    shadow: Option<i64>,
+}
+
+impl Unlabelled {
+    /// Reads one by its number.
+    pub const SELECT: &str = "SELECT number, id, rule, shadow FROM alerts LEFT JOIN closings ON alert = number
+        WHERE number = ?1 AND labelled_by IS NULL";
+
+    /// One that was ever closed before is left alone. A real closing replaces one in shadow, so that a precedent on
+    /// trial does not hold up the agent.
+    pub fn takes(&self, mode: Mode) -> bool {
+        match mode {
+            Mode::Off => false,
+            Mode::Shadow => self.shadow.is_none(),
+            Mode::On => self.shadow != Some(0),
+        }
+    }
 }
 
 /// That code closed an alert, or would have.
@@ -77,58 +107,56 @@ pub struct Demotion {
     pub time: Timestamp,
 }
 
-/// Returns whether the alert is now closed. One that has a label, or was ever closed before, is left alone.
-pub(crate) fn close(db: &mut Transaction, number: i64, grounds: Grounds) -> Result<bool> {
-    let closer = if grounds.precedent.is_some() { LabelledBy::Precedent } else { LabelledBy::Agent };
-    let sql = "SELECT id, rule FROM alerts WHERE number = ?1 AND labelled_by IS NULL";
-    let Some((id, rule)) = db.row::<(String, String)>(sql, params![number])?.filter(|_| grounds.mode != Mode::Off)
-    else {
-        return Ok(false);
-    };
-    // A real closing replaces one in shadow, so that a precedent on trial does not hold up the agent.
-    let shadow = grounds.mode == Mode::Shadow;
-    let is_first = db.execute(
-        "INSERT INTO closings (alert, closer, precedent, shadow, time) VALUES (?1, ?2, ?3, ?4, ?5)
-         ON CONFLICT (alert) DO UPDATE SET closer = ?2, precedent = ?3, shadow = ?4, time = ?5 WHERE closings.shadow > ?4",
-        params![number, closer, grounds.precedent, shadow, db.now],
-    )? > 0;
-    if is_first {
-        db.execute(
-            "INSERT INTO closing_counts (day, rule, closer, shadow, closed) VALUES (?1, ?2, ?3, ?4, 1)
-             ON CONFLICT (day, rule, closer, shadow) DO UPDATE SET closed = closing_counts.closed + 1",
-            params![db.now / DAY_MS, rule, closer, shadow],
+/// Closes alerts on grounds that they [take](Unlabelled::takes), or in shadow notes that it would.
+pub(crate) fn close(db: &mut Transaction, closings: Vec<(Unlabelled, Grounds)>) -> Result<()> {
+    let (now, (real, shadows)): (_, (Vec<_>, _)) =
+        (db.now, closings.into_iter().partition(|(_, why)| why.mode == Mode::On));
+    for (shadow, closings) in [(true, &shadows), (false, &real)] {
+        db.execute_each(
+            "INSERT INTO closings (alert, closer, precedent, shadow, time) VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (alert)
+             DO UPDATE SET closer = excluded.closer, precedent = excluded.precedent, shadow = excluded.shadow, time = excluded.time",
+            closings.iter().map(|(alert, why)| list![alert.number, why.closer(), why.precedent, shadow, now]),
+        )?;
+        let mut counts = HashMap::<_, u64>::default();
+        closings.iter().for_each(|(alert, why)| *counts.entry((&alert.rule, why.closer())).or_default() += 1);
+        db.execute_each(
+            "INSERT INTO closing_counts (day, rule, closer, shadow, closed) VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT (day, rule, closer, shadow) DO UPDATE SET closed = closing_counts.closed + excluded.closed",
+            counts.into_iter().map(|((rule, closer), count)| list![now / DAY_MS, rule, closer, shadow, count]),
         )?;
     }
-    if shadow || !is_first {
-        return Ok(false);
-    }
-    db.execute(
+    db.execute_each(
         "UPDATE alerts SET label = ?2, labelled_by = ?3, note = ?4, labelled_at = ?5,
              state = CASE WHEN state = 'new' THEN 'closed' ELSE state END WHERE number = ?1",
-        params![number, grounds.label, closer, grounds.note, db.now],
+        real.iter().map(|(alert, why)| list![alert.number, why.label, why.closer(), why.note, now]),
     )?;
-    if db.setup.policy.as_ref().is_some_and(|policy| policy.draws_audit()) {
-        let named = crate::alerts::select(db, "number = ?1", params![number])?.pop().and_then(|own| own.alert.title);
-        let title =
-            format!("Was this alert of {} harmless?", squelch_records::shorten(named.as_ref().unwrap_or(&rule), 200));
-        let body = json!({"rule": rule, "closed_by": closer, "precedent": grounds.precedent, "why": grounds.note});
+    let drawn =
+        Vec::from_iter(real.iter().filter(|_| db.setup.policy.as_ref().is_some_and(|policy| policy.draws_audit())));
+    let stored = alerts::numbered(db, drawn.iter().map(|(alert, _)| alert.number))?;
+    for ((Unlabelled { number, id, rule, .. }, why), stored) in drawn.into_iter().zip(stored) {
+        let named = stored.and_then(|stored| stored.alert.title);
+        let title = format!("Was this alert of {} harmless?", shorten(named.as_ref().unwrap_or(rule), 200));
+        let body = json!({"rule": rule, "closed_by": why.closer(), "precedent": why.precedent, "why": why.note});
         let (kind, proof) = (ProposalKind::Audit, Proof::default());
         let audit = proposals::insert(db, &Proposal { kind, subject: id.clone(), title, body, proof, run: None })?;
         db.execute("UPDATE closings SET audit = ?2 WHERE alert = ?1", params![number, audit])?;
     }
-    announce(db, &id).map(|()| true)
+    announce(db, real.iter().map(|(alert, _)| &alert.id))
 }
 
-fn announce(db: &mut Transaction, id: &str) -> Result<()> {
-    queue::announce(db, &format!("{CLOSING_SUBJECT}{id}"), 0)
+fn announce<'a>(db: &mut Transaction, ids: impl Iterator<Item = &'a String> + Clone) -> Result<()> {
+    queue::announce(db, ids.map(|id| format!("{CLOSING_SUBJECT}{id}")), 0)
 }
 
 /// The mode of the agent's verdicts on a rule.
-pub(crate) fn verdict_mode(db: &mut Transaction, rule: &str) -> Result<Mode> {
-    let mode = db.setup.policy.as_ref().map_or(Mode::Off, |policy| policy.verdict_mode(rule));
-    let is_demoted =
-        mode == Mode::On && db.number("SELECT COUNT(*) FROM demotions WHERE rule = ?1", params![rule])? > 0;
-    Ok(if is_demoted { Mode::Shadow } else { mode })
+pub(crate) fn verdict_mode(db: &mut Transaction, known: &mut HashMap<String, Mode>, rule: &str) -> Result<Mode> {
+    if !known.contains_key(rule) {
+        let mode = db.setup.policy.as_ref().map_or(Mode::Off, |policy| policy.verdict_mode(rule));
+        let is_demoted =
+            mode == Mode::On && db.number("SELECT COUNT(*) FROM demotions WHERE rule = ?1", params![rule])? > 0;
+        known.insert(rule.into(), if is_demoted { Mode::Shadow } else { mode });
+    }
+    Ok(known[rule])
 }
 
 /// Closes the alerts that a run was shown in full and their repeats, or reopens those that earlier verdicts closed.
@@ -142,43 +170,44 @@ pub(crate) fn follow_verdict(db: &mut Transaction, case: i64, run: i64, decided:
         return Ok(());
     }
     // A duplicate that came after an alert which stays open may be a repeat of that one.
-    let spoken_for: Vec<(i64, String)> = db.rows(
+    let spoken_for: Vec<i64> = db.values(
         "WITH shown AS (SELECT number FROM alerts WHERE case_id = ?1 AND state = 'triaged' AND run > ?2
                         ORDER BY severity DESC, number LIMIT ?3),
          unjudged AS (SELECT number FROM alerts WHERE case_id = ?1 AND (state = 'waiting' OR (state = 'triaged'
              AND labelled_by IS NULL AND number NOT IN (SELECT number FROM shown) AND NOT EXISTS
              (SELECT 1 FROM closings WHERE alert = number AND closer = 'agent' AND reopened IS NULL))))
-         SELECT number, rule FROM alerts WHERE case_id = ?1 AND labelled_by IS NULL AND (number IN (SELECT number FROM shown)
+         SELECT number FROM alerts WHERE case_id = ?1 AND labelled_by IS NULL AND (number IN (SELECT number FROM shown)
              OR (state = 'duplicate' AND number <= COALESCE((SELECT MIN(number) FROM unjudged), number)))",
         params![case, decided, ALERTS_IN_FULL],
     )?;
-    let note = format!("Closed on the verdict of run {run}");
-    for (number, rule) in spoken_for {
-        let mode = verdict_mode(db, &rule)?;
-        close(db, number, Grounds { precedent: None, label, note: &note, mode })?;
+    let (mut modes, mut closings) = (HashMap::default(), Vec::new());
+    for alert in db.all_rows::<Unlabelled, _>(Unlabelled::SELECT, spoken_for.iter().map(|number| list![number]))? {
+        let (mode, note) = (verdict_mode(db, &mut modes, &alert.rule)?, format!("Closed on the verdict of run {run}"));
+        if alert.takes(mode) {
+            closings.push((alert, Grounds { precedent: None, label, note, mode }));
+        }
     }
+    close(db, closings)?;
     // The case keeps its coverage, so that repeats are closed with it and cost no further run.
     labels::close_if_decided(db, case)
 }
 
 /// Undoes the closings for which `condition` holds, unless a person has since decided.
 pub(crate) fn reopen(db: &mut Transaction, condition: &str, key: serde_json::Value) -> Result<()> {
-    let closed: Vec<(i64, String)> = db.rows(
+    let closed: Vec<(i64, String, Option<i64>)> = db.rows(
         &format!(
-            "SELECT number, id FROM alerts JOIN closings ON alert = number
+            "SELECT number, id, audit FROM alerts JOIN closings ON alert = number
              WHERE {condition} AND shadow = 0 AND labelled_by = closer"
         ),
         params![key],
     )?;
-    for (number, id) in closed {
-        let sql = "UPDATE alerts SET label = NULL, labelled_by = NULL, note = NULL, labelled_at = NULL,
-                   state = CASE WHEN state = 'closed' THEN 'new' ELSE state END WHERE number = ?1";
-        db.execute(sql, params![number])?;
-        db.execute("UPDATE closings SET reopened = ?2 WHERE alert = ?1", params![number, db.now])?;
-        withdraw_audit(db, &id)?;
-        announce(db, &id)?;
-    }
-    Ok(())
+    let sql = "UPDATE alerts SET label = NULL, labelled_by = NULL, note = NULL, labelled_at = NULL,
+               state = CASE WHEN state = 'closed' THEN 'new' ELSE state END WHERE number = ?1";
+    db.execute_each(sql, closed.iter().map(|(number, ..)| list![number]))?;
+    let (sql, now) = ("UPDATE closings SET reopened = ?2 WHERE alert = ?1", db.now);
+    db.execute_each(sql, closed.iter().map(|(number, ..)| list![number, now]))?;
+    withdraw_audits(db, closed.iter().filter_map(|&(.., audit)| audit))?;
+    announce(db, closed.iter().map(|(_, id, _)| id))
 }
 
 pub(crate) fn reopen_case(db: &mut Transaction, case: i64) -> Result<()> {
@@ -188,69 +217,10 @@ pub(crate) fn reopen_case(db: &mut Transaction, case: i64) -> Result<()> {
     db.execute(sql, params![case, db.now]).map(drop)
 }
 
-fn withdraw_audit(db: &mut Transaction, alert: &str) -> Result<()> {
-    let sql = "UPDATE proposals SET state = 'withdrawn', decided = ?2, decided_by = 'squelch'
-               WHERE kind = 'audit' AND subject = ?1 AND state = 'waiting'";
-    db.execute(sql, params![alert, db.now]).map(drop)
-}
-
-/// Notes a label that is evidence: a person's, or anyone's true positive.
-pub(crate) fn review(db: &mut Transaction, number: i64, is_attack: bool) -> Result<()> {
-    db.execute("INSERT INTO reviews (alert, time) VALUES (?1, ?2)", params![number, db.now])?;
-    type Row = (String, String, Option<i64>, LabelledBy, Option<String>, i64, i64, Option<i64>);
-    let sql = "SELECT id, rule, case_id, closer, precedent, shadow, closings.time, missed
-               FROM closings JOIN alerts ON number = alert WHERE alert = ?1";
-    let Some((id, rule, case, closer, precedent, shadow, time, missed)) = db.row::<Row>(sql, params![number])? else {
-        return Ok(());
-    };
-    db.execute("UPDATE closings SET missed = ?2 WHERE alert = ?1", params![number, is_attack])?;
-    let (checks, misses) = (i64::from(missed.is_none()), i64::from(is_attack) - missed.unwrap_or(0));
-    let trial = params![time / PERIOD_MS, rule, closer, shadow];
-    let trials = db.execute("INSERT INTO closing_trials VALUES (?1, ?2, ?3, ?4, 0) ON CONFLICT DO NOTHING", trial)?;
-    let sql =
-        "UPDATE closing_trials SET missed = missed + ?5 WHERE period = ?1 AND rule = ?2 AND closer = ?3 AND shadow = ?4
-               RETURNING missed";
-    let in_trial = db.number(sql, &[&trial[..], params![misses]].concat())?;
-    db.execute(
-        "UPDATE closing_counts SET checked = checked + ?5, missed = missed + ?6, trials = trials + ?7,
-             missed_trials = missed_trials + ?8 WHERE day = ?1 AND rule = ?2 AND closer = ?3 AND shadow = ?4",
-        params![
-            time / DAY_MS,
-            rule,
-            closer,
-            shadow,
-            checks,
-            misses,
-            trials,
-            in_trial.signum() - (in_trial - misses).signum()
-        ],
-    )?;
-    withdraw_audit(db, &id)?;
-    // The gate revokes the other patterns that the attack fits, but it may be down, or have precedent switched off.
-    precedent.iter().filter(|_| is_attack).try_for_each(|precedent| precedents::revoke(db, precedent, &id))?;
-    if misses > 0 && shadow == 0 && closer == LabelledBy::Agent {
-        let sql = "INSERT INTO demotions VALUES (?1, ?2, ?3) ON CONFLICT (rule) DO NOTHING";
-        if db.execute(sql, params![rule, id, db.now])? > 0 {
-            journal::write(db, "squelch", "returned verdicts to shadow after a miss", &rule)?;
-        }
-        case.into_iter().try_for_each(|case| reopen_case(db, case))?;
-        queue::enqueue(db, EVOLVE, &rule, 1, db.now)?;
-    }
-    Ok(())
-}
-
-/// An approved audit confirms the closing's label as the auditor's, and a rejected one makes it a true positive.
-pub(crate) fn settle_audit(db: &mut Transaction, audit: &StoredProposal) -> Result<()> {
-    let label = match audit.state {
-        ProposalState::Approved => {
-            db.value("SELECT label FROM alerts WHERE id = ?1", params![audit.subject])?.flatten()
-        }
-        ProposalState::Rejected => Some(Label::TruePositive),
-        ProposalState::Waiting | ProposalState::Withdrawn => return Ok(()),
-    };
-    let (analyst, note) = (audit.decided_by.clone(), audit.note.clone());
-    let closure = Closure { label, by: LabelledBy::Person, analyst, note, time: None };
-    labels::apply(db, &Target::Alert(audit.subject.clone()), &closure).map(drop)
+pub(crate) fn withdraw_audits(db: &mut Transaction, audits: impl Iterator<Item = i64>) -> Result<()> {
+    let sql = "UPDATE proposals SET state = 'withdrawn', decided = ?2, decided_by = 'squelch' WHERE id = ?1 AND decided IS NULL";
+    let now = db.now;
+    db.execute_each(sql, audits.map(|audit| list![audit, now]))
 }
 
 impl Store {

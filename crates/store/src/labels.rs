@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use squelch_records::{Label, LabelledBy};
 
 use crate::db::Transaction;
-use crate::{Result, Standing, Store, TRIAGE, closings, standing};
+use crate::{Result, Standing, Store, TRIAGE, closings, reviews, standing};
 
 /// A decision about alerts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,13 @@ pub struct Closure {
     pub note: Option<String>,
     /// When they decided, if not now. It then leaves later labels alone, so a late delivery undoes no correction.
     pub time: Option<Timestamp>,
+}
+
+impl Closure {
+    /// Whether it is a person's label, or anyone's true positive.
+    pub(crate) fn is_evidence(&self) -> bool {
+        self.label.is_some_and(|label| label == Label::TruePositive || self.by == LabelledBy::Person)
+    }
 }
 
 /// What a closure is about. One about a case leaves alone the alerts that a person labelled one by one.
@@ -72,8 +79,8 @@ pub(crate) fn apply(db: &mut Transaction, target: &Target, closure: &Closure) ->
     let values = params![closure.label, closure.by, closure.analyst, closure.note, time, with_case];
     let labelled: Vec<(i64, Option<i64>)> = db.rows(&sql, &[values, &keys[..]].concat())?;
     let is_attack = closure.label == Some(Label::TruePositive);
-    if is_attack || (closure.by == LabelledBy::Person && closure.label.is_some()) {
-        labelled.iter().try_for_each(|&(number, _)| closings::review(db, number, is_attack))?;
+    if closure.is_evidence() {
+        reviews::review(db, &Vec::from_iter(labelled.iter().map(|&(number, _)| number)), is_attack)?;
     }
     let cases: std::collections::BTreeSet<_> = labelled.iter().filter_map(|&(_, case)| case).collect();
     for &case in cases.iter().filter(|_| is_attack) {

@@ -28,6 +28,7 @@ mod precedents;
 mod proposals;
 mod queue;
 mod retention;
+mod reviews;
 mod rule_versions;
 mod runs;
 mod sessions;

@@ -139,8 +139,10 @@ impl Store {
 
     /// A page of the nominations of one rule or of all, with ids below `before`, newest first.
     pub fn nominations(&self, rule: Option<&str>, before: i64, limit: usize) -> Result<Vec<Nomination>> {
-        let rest = "id < ?1 AND rule = COALESCE(?3, rule) ORDER BY id DESC LIMIT ?2";
-        self.read(|db| select(db, rest, params![before, limit, rule]))
+        let wanted = if rule.is_some() { "rule = ?3" } else { "CAST(?3 AS TEXT) IS NULL" };
+        self.read(|db| {
+            select(db, &format!("{wanted} AND id < ?1 ORDER BY id DESC LIMIT ?2"), params![before, limit, rule])
+        })
     }
 
     /// Stores the answer to nomination `id`, and ends its run and its job, all at once or not at all.
@@ -189,8 +191,10 @@ impl Store {
 
     /// The tuning candidates of the last day's verdicts with ids above `after`, each with that id and its case's rule.
     pub fn tuning_candidates(&self, after: i64) -> Result<Vec<(i64, String, TuningCandidate)>> {
+        // The sums keep the planner to one day's outcomes, however long ago the last candidate was.
         let sql = "SELECT outcomes.id, rule, outcomes.outcome FROM outcomes JOIN cases ON cases.id = case_id
-                   WHERE outcomes.id > ?1 AND time >= ?2 AND outcomes.outcome LIKE '%tuning_candidate%' ORDER BY outcomes.id";
+                   WHERE outcomes.id + 0 > ?1 AND time >= ?2 AND outcomes.outcome LIKE '%tuning_candidate%'
+                   ORDER BY outcomes.id + 0";
         let rows: Vec<(i64, String, String)> = self.read(|db| db.rows(sql, params![after, db.now - DAY_MS]))?;
         let candidate = |(id, rule, outcome): (i64, String, String)| match serde_json::from_str(&outcome).ok()? {
             Outcome::Verdict(verdict) => Some((id, rule, verdict.tuning_candidate?)),

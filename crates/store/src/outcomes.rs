@@ -47,7 +47,7 @@ pub(crate) fn record(db: &mut Transaction, case: i64, run: Option<i64>, outcome:
     let sql = "UPDATE cases SET outcome = ?2, updated = ?3, standing = ?4 WHERE id = ?1";
     db.execute(sql, params![case, id, db.now, standing as u8])?;
     let pages = matches!(outcome, Outcome::Verdict(verdict) if verdict.critical);
-    queue::announce(db, &id.to_string(), pages.into())
+    queue::announce(db, std::iter::once(id.to_string()), pages.into())
 }
 
 fn select(db: &mut Transaction, condition: &str, parameters: &[Value]) -> Result<Vec<StoredOutcome>> {

@@ -30,13 +30,15 @@ pub struct StoredPrecedent {
 
 const SELECT: &str = "SELECT id, rule, summary, pattern, trials, used, revoked_by FROM precedents";
 
-/// Returns false if the precedent has been revoked, which another gate may have done a moment ago.
-pub(crate) fn cite(db: &mut Transaction, precedent: &StoredPrecedent) -> Result<bool> {
-    let StoredPrecedent { id, rule, summary, pattern, trials, .. } = precedent;
-    let sql = "INSERT INTO precedents (id, rule, summary, pattern, trials, used, first_used)
-               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6)
-               ON CONFLICT (id) DO UPDATE SET trials = ?5, used = ?6 WHERE precedents.revoked_by IS NULL";
-    Ok(db.execute(sql, params![id, rule, summary, pattern.to_string(), trials, db.now])? > 0)
+/// Notes that these have been used.
+pub(crate) fn cite<'a>(db: &mut Transaction, precedents: impl Iterator<Item = &'a StoredPrecedent>) -> Result<()> {
+    let sql = "INSERT INTO precedents (id, rule, summary, pattern, trials, used, first_used) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6)
+               ON CONFLICT (id) DO UPDATE SET trials = excluded.trials, used = excluded.used";
+    let now = db.now;
+    db.execute_each(
+        sql,
+        precedents.map(|one| list![one.id, one.rule, one.summary, one.pattern.to_string(), one.trials, now]),
+    )
 }
 
 pub(crate) fn revoke(db: &mut Transaction, precedent: &str, attack: &str) -> Result<()> {
@@ -59,9 +61,8 @@ impl Store {
         self.read(|db| {
             let sql = "SELECT id, alert FROM reviews WHERE id > ?1 ORDER BY id LIMIT ?2";
             let rows: Vec<(i64, i64)> = db.rows(sql, params![after, limit])?;
-            rows.into_iter()
-                .map(|(id, alert)| Ok((id, alerts::select(db, "number = ?1", params![alert])?.pop())))
-                .collect()
+            let alerts = alerts::numbered(db, rows.iter().map(|&(_, alert)| alert))?;
+            Ok(rows.into_iter().map(|(id, _)| id).zip(alerts).collect())
         })
     }
 

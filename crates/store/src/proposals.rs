@@ -76,7 +76,8 @@ pub(crate) fn decide(
     let sql = "UPDATE proposals SET state = ?2, decided = ?3, decided_by = ?4, note = ?5 WHERE id = ?1";
     db.execute(sql, params![id, state, db.now, by, note])?;
     journal::write(db, by, &format!("{state} {} {id}", proposal.kind), &proposal.title)?;
-    let wake = "UPDATE jobs SET state = 'queued', due = ?2 WHERE state = 'waiting' AND run = ?1";
+    // SQLite uses an index only if the query repeats its condition.
+    let wake = "UPDATE jobs SET state = 'queued', due = ?2 WHERE state <> 'queued' AND state = 'waiting' AND run = ?1";
     db.execute(wake, params![proposal.run, db.now])?;
     let proposal = get(db, id)?;
     take_effect(db, &proposal).map(|()| proposal)
@@ -90,7 +91,7 @@ fn take_effect(db: &mut Transaction, proposal: &StoredProposal) -> Result<()> {
 
         ProposalKind::Skill => crate::evolutions::take_effect(db, proposal),
 
-        ProposalKind::Audit => crate::closings::settle_audit(db, proposal),
+        ProposalKind::Audit => crate::reviews::settle_audit(db, proposal),
 
         ProposalKind::Block => crate::traffic::take_effect(db, proposal),
 

@@ -65,21 +65,37 @@ pub struct QueueDepth {
 
 /// Adds a job, or has the subject's job come round again by `due`. New work revives a dead job.
 pub(crate) fn enqueue(db: &mut Transaction, lane: &str, subject: &str, priority: u8, due: i64) -> Result<()> {
-    db.execute(
+    enqueue_each(db, lane, [(subject.to_owned(), priority, due)])
+}
+
+/// The same for many subjects, no two alike, each with its priority and when it is due.
+pub(crate) fn enqueue_each(
+    db: &mut Transaction,
+    lane: &str,
+    jobs: impl IntoIterator<Item = (String, u8, i64)>,
+) -> Result<()> {
+    db.execute_each(
         "INSERT INTO jobs (lane, subject, state, priority, due) VALUES (?1, ?2, 'queued', ?3, ?4)
-         ON CONFLICT (lane, subject) DO UPDATE SET priority = ?3,
-             again = CASE WHEN jobs.again < ?4 THEN jobs.again ELSE ?4 END,
-             due = CASE WHEN jobs.state = 'dead' OR (jobs.attempts = 0 AND jobs.due > ?4) THEN ?4 ELSE jobs.due END,
+         ON CONFLICT (lane, subject) DO UPDATE SET priority = excluded.priority,
+             again = CASE WHEN jobs.again < excluded.due THEN jobs.again ELSE excluded.due END,
+             due = CASE WHEN jobs.state = 'dead' OR (jobs.attempts = 0 AND jobs.due > excluded.due)
+                 THEN excluded.due ELSE jobs.due END,
              attempts = CASE WHEN jobs.state = 'dead' THEN 0 ELSE jobs.attempts END,
-             state = CASE WHEN jobs.state = 'dead' THEN 'queued' ELSE jobs.state END",
-        params![lane, subject, priority, due],
+             state = CASE WHEN jobs.state = 'dead' THEN 'queued' ELSE jobs.state END
+         WHERE jobs.state = 'dead' OR jobs.priority <> excluded.priority OR jobs.due > excluded.due
+             OR jobs.again IS NULL OR jobs.again > excluded.due",
+        jobs.into_iter().map(|(subject, priority, due)| list![lane, subject, priority, due]),
     )
-    .map(drop)
 }
 
 /// Queues news in each lane of the outbox.
-pub(crate) fn announce(db: &mut Transaction, subject: &str, priority: u8) -> Result<()> {
-    db.setup.outbox.clone().iter().try_for_each(|lane| enqueue(db, lane, subject, priority, db.now))
+pub(crate) fn announce(
+    db: &mut Transaction,
+    subjects: impl Iterator<Item = String> + Clone,
+    priority: u8,
+) -> Result<()> {
+    let (now, lanes) = (db.now, db.setup.outbox.clone());
+    lanes.iter().try_for_each(|lane| enqueue_each(db, lane, subjects.clone().map(|subject| (subject, priority, now))))
 }
 
 impl Lease {
@@ -226,6 +242,14 @@ impl Store {
 
     /// The size of every queue.
     pub fn queue_depths(&self) -> Result<Vec<QueueDepth>> {
-        self.read(|db| db.rows("SELECT lane, state, COUNT(*) FROM jobs GROUP BY lane, state ORDER BY lane, state", &[]))
+        // With no model, every case has a queued job. Those are the rest, which is far quicker than to group them.
+        let sql = "WITH others AS (SELECT lane, state, COUNT(*) AS size FROM (
+                       SELECT lane, state FROM jobs WHERE state <> 'queued'
+                       UNION ALL SELECT lane, state FROM jobs WHERE lane < ?1 AND state = 'queued'
+                       UNION ALL SELECT lane, state FROM jobs WHERE lane > ?1 AND state = 'queued') AS few GROUP BY lane, state)
+                   SELECT * FROM others UNION ALL SELECT ?1, 'queued',
+                       (SELECT COUNT(*) FROM jobs) - (SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM others) ORDER BY 1, 2";
+        let depths: Vec<QueueDepth> = self.read(|db| db.rows(sql, params![TRIAGE]))?;
+        Ok(depths.into_iter().filter(|depth| depth.jobs > 0).collect())
     }
 }

@@ -12,8 +12,8 @@ impl Store {
             let latest = db.rows::<(String, String)>("SELECT rule, logic FROM rule_versions ORDER BY id", &[])?;
             let latest = HashMap::from_iter(latest);
             let sql = "INSERT INTO rule_versions (rule, logic, since) VALUES (?1, ?2, ?3)";
-            let mut changed = rules.into_iter().filter(|(rule, logic)| latest.get(*rule) != Some(logic));
-            changed.try_for_each(|(rule, logic)| db.execute(sql, params![rule, logic, db.now]).map(drop))
+            let (changed, now) = (rules.into_iter().filter(|(rule, logic)| latest.get(*rule) != Some(logic)), db.now);
+            db.execute_each(sql, changed.map(|(rule, logic)| list![rule, logic, now]))
         })
     }
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use squelch_records::{Alert, LabelledBy, Verdict};
 
 use crate::{Result, Store, alerts, outcomes};
@@ -51,17 +52,16 @@ impl Store {
                 )?);
             }
             let mut found = Vec::new();
-            for number in numbers {
-                let happened = alerts::select(db, "number = ?1 AND time <= ?2", params![number, now])?;
-                let Some(mut past) = happened.into_iter().next() else { continue };
-                if past.alert.id == alert.id
+            for mut past in alerts::numbered(db, numbers)?.into_iter().flatten() {
+                let is_later = |time: Option<Timestamp>| time.is_some_and(|time| time.as_millisecond() > now);
+                if is_later(past.alert.time)
+                    || past.alert.id == alert.id
                     || (own_case.is_some() && past.case_id == own_case)
                     || (sender_case.is_some() && past.sender_case == sender_case)
                 {
                     continue;
                 }
-                let is_later = "SELECT COUNT(*) FROM alerts WHERE number = ?1 AND labelled_at > ?2";
-                if db.number(is_later, params![number, now])? > 0 {
+                if is_later(past.labelled_at) {
                     (past.alert.label, past.alert.labelled_by, past.alert.note) = (None, None, None);
                 }
                 let shared_entities = past.alert.entities.keys().filter(|key| entities.contains(key)).collect();

@@ -99,7 +99,8 @@ impl Store {
     pub fn spend_by_day(&self, days: usize) -> Result<Vec<DaySpend>> {
         self.read(|db| {
             let sql = "SELECT cost, without_caching FROM model_costs WHERE day = ?1";
-            last_days(db, days).map(|day| Ok(db.row(sql, params![day])?.unwrap_or_default())).collect()
+            let days = last_days(db, days).map(|day| list![day]);
+            Ok(db.rows_for_each(sql, days)?.into_iter().map(|mut rows| rows.pop().unwrap_or_default()).collect())
         })
     }
 }

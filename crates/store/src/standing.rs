@@ -55,9 +55,11 @@ pub(crate) fn least(db: &mut Transaction, case: i64) -> Result<Standing> {
     Ok(Standing::Harmless)
 }
 
+pub(crate) const RAISE: &str = "UPDATE cases SET standing = ?2 WHERE id = ?1 AND standing < ?2";
+
 /// Returns whether it stood lower.
 pub(crate) fn raise(db: &mut Transaction, case: i64, to: Standing) -> Result<bool> {
-    Ok(db.execute("UPDATE cases SET standing = ?2 WHERE id = ?1 AND standing < ?2", params![case, to as u8])? > 0)
+    Ok(db.execute(RAISE, params![case, to as u8])? > 0)
 }
 
 impl std::fmt::Display for Standing {

@@ -93,9 +93,10 @@ impl Store {
         self.read(|db| db.rows("SELECT name, scopes, created, revoked FROM tokens ORDER BY id", &[]))
     }
 
-    /// The live token with this secret.
-    pub fn token(&self, secret: &str) -> Result<Option<Token>> {
+    /// The live token with each of these secrets.
+    pub fn live_tokens<'a>(&self, secrets: impl IntoIterator<Item = &'a str>) -> Result<Vec<Option<Token>>> {
         let sql = "SELECT name, scopes, created, revoked FROM tokens WHERE hash = ?1 AND revoked IS NULL";
-        self.read(|db| db.row(sql, params![digest([secret])]))
+        let each = self.read(|db| db.rows_for_each(sql, secrets.into_iter().map(|secret| list![digest([secret])])))?;
+        Ok(each.into_iter().map(|mut rows| rows.pop()).collect())
     }
 }

@@ -8,7 +8,7 @@ use squelch_records::{Alert, Proposal, ProposalState, PublicationState, TuneBody
 use crate::db::{Transaction, column};
 use crate::{Error, Result, Store, StoredProposal, alerts, proposals};
 
-pub(crate) const BENIGN: &str = "label IS NOT NULL AND label <> 'true_positive' AND labelled_by = 'person'";
+pub(crate) const BENIGN: &str = "label <> 'true_positive' AND labelled_by = 'person'";
 /// Who is named for the decisions that code makes or reads from the forge.
 const SQUELCH: &str = "squelch";
 const FORGE: &str = "the forge's reviewers";
@@ -170,23 +170,19 @@ impl Store {
     ) -> Result<impl Iterator<Item = Result<Vec<Alert>>>> {
         let (since, until) = (since.as_millisecond(), until.as_millisecond());
         let numbers = self.read(|db| {
-            let attacks = "SELECT number FROM alerts WHERE label IS NOT NULL AND label = 'true_positive' AND labelled_at <= ?1
-                           ORDER BY number";
+            let attacks = "SELECT number FROM alerts WHERE label = 'true_positive' AND labelled_at <= ?1 ORDER BY number";
             let benign = format!(
                 "SELECT number FROM alerts WHERE {BENIGN} AND rule = ?1 AND time >= ?2 AND labelled_at <= ?3 ORDER BY number"
             );
-            let mut numbers: Vec<Value> = db.values(attacks, params![until])?;
+            let mut numbers: Vec<i64> = db.values(attacks, params![until])?;
             for name in names {
-                numbers.extend(db.values::<Value>(&benign, params![name, since, until])?);
+                numbers.extend(db.values::<i64>(&benign, params![name, since, until])?);
             }
             Ok(numbers)
         })?;
-        let places = Vec::from_iter((1..=PAGE).map(|place| format!("?{place}"))).join(", ");
-        let rest = format!("number IN ({places}) ORDER BY number");
         Ok((0..numbers.len()).step_by(PAGE).map(move |start| {
-            // Every page is as long, so that one prepared statement serves them all.
-            let page = Vec::from_iter(numbers[start..].iter().cloned().chain(std::iter::repeat(0.into())).take(PAGE));
-            Ok(self.read(|db| alerts::select(db, &rest, &page))?.into_iter().map(|stored| stored.alert).collect())
+            let page = self.read(|db| alerts::numbered(db, numbers[start..].iter().copied().take(PAGE)))?;
+            Ok(page.into_iter().flatten().map(|stored| stored.alert).collect())
         }))
     }
 }

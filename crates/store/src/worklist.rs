@@ -89,23 +89,32 @@ fn count(db: &mut Transaction, rows: &str) -> Result<usize> {
     Ok(db.number(&format!("SELECT COUNT(*) FROM (SELECT 1 FROM {rows} LIMIT {MAX_COUNT}) AS first"), &[])? as usize)
 }
 
+/// Of cases that exist.
+fn summaries(db: &mut Transaction, ids: &[i64]) -> Result<Vec<CaseSummary>> {
+    type Row = (usize, i64, Option<Label>, Option<LabelledBy>, Option<String>);
+    let (each, cases) = (|| ids.iter().map(|id| list![id]), cases::with_ids(db, ids.iter().copied())?);
+    let sql =
+        "SELECT standing, (SELECT COALESCE(MAX(number), 0) FROM alerts WHERE case_id = ?1), label, labelled_by, analyst
+               FROM cases LEFT JOIN alerts ON number = lead_alert WHERE cases.id = ?1";
+    let rows: Vec<Row> = db.all_rows(sql, each())?;
+    let sql = format!("SELECT entity FROM case_entities WHERE case_id = ?1 LIMIT {MAX_ENTITIES}");
+    let keys: Vec<Vec<(String,)>> = db.rows_for_each(&sql, each())?;
+    let sql = "SELECT id, state, run, error FROM jobs WHERE lane = ?1 AND subject = ?2";
+    let jobs: Vec<Vec<Job>> = db.rows_for_each(sql, ids.iter().map(|id| list![TRIAGE, id.to_string()]))?;
+    let mut summaries = Vec::new();
+    for ((case, row), (keys, mut job)) in cases.into_iter().zip(rows).zip(keys.into_iter().zip(jobs)) {
+        let (standing, last_alert, label, by, analyst) = row;
+        let mut entities = Vec::from_iter(keys.iter().filter_map(|(key,)| key.split_once(':')));
+        entities.sort_by_key(|&(kind, value)| (Entities::KINDS.iter().position(|&known| known == kind), value));
+        let entities = entities.into_iter().map(|(kind, value)| (kind.into(), value.into())).collect();
+        let (standing, closure, job) = (Standing::ALL[standing], (label, by, analyst), job.pop());
+        summaries.push(CaseSummary { case, standing, entities, last_alert, closure, job });
+    }
+    Ok(summaries)
+}
+
 fn summary(db: &mut Transaction, id: i64) -> Result<CaseSummary> {
-    let case = cases::get(db, id)?;
-    let standing = Standing::ALL[db.number("SELECT standing FROM cases WHERE id = ?1", params![id])? as usize];
-    let keys: Vec<String> =
-        db.values("SELECT entity FROM case_entities WHERE case_id = ?1 LIMIT ?2", params![id, MAX_ENTITIES])?;
-    let mut entities = Vec::from_iter(keys.iter().filter_map(|key| key.split_once(':')));
-    entities.sort_by_key(|&(kind, value)| (Entities::KINDS.iter().position(|&known| known == kind), value));
-    let lead = "SELECT label, labelled_by, analyst FROM alerts WHERE number = ?1";
-    let job = "SELECT id, state, run, error FROM jobs WHERE lane = ?1 AND subject = ?2";
-    Ok(CaseSummary {
-        standing,
-        entities: entities.into_iter().map(|(kind, value)| (kind.into(), value.into())).collect(),
-        last_alert: db.number("SELECT COALESCE(MAX(number), 0) FROM alerts WHERE case_id = ?1", params![id])?,
-        closure: db.row(lead, params![case.lead_alert])?.unwrap_or_default(),
-        job: db.row(job, params![TRIAGE, id.to_string()])?,
-        case,
-    })
+    summaries(db, &[id])?.pop().ok_or_else(|| Error::NotFound(format!("case {id}")))
 }
 
 /// The groups of open cases that `filter` covers, the most urgent first.
@@ -141,14 +150,10 @@ fn named(db: &mut Transaction, text: &str) -> Result<Vec<i64>> {
 /// The places of the cases that `text` names, of those that `filter` covers.
 fn places_of_named(db: &mut Transaction, filter: &CaseFilter, groups: &[String]) -> Result<Vec<Place>> {
     let group = String::from_iter(groups.iter().enumerate().map(|(at, group)| format!("WHEN {group} THEN {at} ")));
-    let sql = format!("SELECT CAST(CASE {group} END AS BIGINT) FROM cases WHERE id = ?1 AND severity >= ?2");
-    let mut places = Vec::new();
-    for id in named(db, &filter.text)? {
-        let group: Option<Option<usize>> =
-            db.value(&sql, params![id, filter.severity.map_or(0, |least| least as u8)])?;
-        places.extend(group.flatten().map(|group| (group, id)));
-    }
-    Ok(places)
+    let sql = format!("SELECT CAST(CASE {group} END AS BIGINT), id FROM cases WHERE id = ?1 AND severity + 0 >= ?2");
+    let (ids, least) = (named(db, &filter.text)?, filter.severity.map_or(0, |least| least as u8));
+    let places: Vec<(Option<usize>, i64)> = db.all_rows(&sql, ids.into_iter().map(|id| list![id, least]))?;
+    Ok(places.into_iter().filter_map(|(group, id)| Some((group?, id))).collect())
 }
 
 /// Reads the queue from `from` on, until it has `limit` matches or has seen [`MAX_SEARCHED`] cases. Returns the
@@ -222,7 +227,7 @@ impl Store {
     pub fn worklist(&self, filter: &CaseFilter, from: Option<Place>, limit: usize) -> Result<Worklist> {
         self.read(|db| {
             let (places, next) = page(db, filter, from.unwrap_or((0, i64::MAX)), limit)?;
-            Ok(Worklist { cases: places.into_iter().map(|(_, id)| summary(db, id)).collect::<Result<_>>()?, next })
+            Ok(Worklist { cases: summaries(db, &Vec::from_iter(places.into_iter().map(|(_, id)| id)))?, next })
         })
     }
 

@@ -45,6 +45,28 @@ pub struct Describer {
     rules: HashMap<String, (Language, LogSource, Condition)>,
 }
 
+/// Remembers what [`Describer::features`] made of the latest values, since most come again and again.
+#[derive(Default)]
+pub struct Outlines {
+    known: HashMap<String, String>,
+    bytes: usize,
+}
+
+impl Outlines {
+    const MAX_BYTES: usize = 256 << 10;
+
+    fn of(&mut self, value: &str) -> String {
+        if let Some(known) = self.known.get(value) {
+            return known.clone();
+        }
+        if self.bytes > Self::MAX_BYTES {
+            *self = Outlines::default();
+        }
+        self.bytes += value.len();
+        self.known.entry(value.into()).or_insert(outline(value)).clone()
+    }
+}
+
 impl Describer {
     pub fn new(rules: &[Rule], knowledge: Knowledge, mapping: &Mapping) -> Describer {
         let known = rules.iter().filter_map(|rule| {
@@ -103,7 +125,11 @@ impl Describer {
         doubt(&description.view.roles.facts(&description.sample), &self.knowledge).is_some()
     }
 
-    pub fn features<'a>(&self, Description { sample, view }: &'a Description) -> Vec<Feature<'a>> {
+    pub fn features<'a>(
+        &self,
+        Description { sample, view }: &'a Description,
+        outlines: &mut Outlines,
+    ) -> Vec<Feature<'a>> {
         let facts = view.roles.facts(sample);
         let feature = |(field, value): (&'a str, &str)| {
             let role = view.roles.role_of(field);
@@ -111,9 +137,9 @@ impl Describer {
                 Some(Role::Account) if self.knowledge.is_system_account(value) => "the system".into(),
                 Some(Role::Account) if !self.knowledge.is_trusted_account(value, &facts) => "a person".into(),
                 Some(Role::Program | Role::Parent | Role::Command | Role::ParentCommand | Role::Script) => {
-                    outline(value)
+                    outlines.of(value)
                 }
-                Some(Role::File | Role::Object | Role::Content | Role::Text) | None => outline(value),
+                Some(Role::File | Role::Object | Role::Content | Role::Text) | None => outlines.of(value),
                 _ => value.to_lowercase(),
             };
             let is_code = matches!(role, Some(Role::Program | Role::Parent | Role::Command | Role::Script));

@@ -29,7 +29,7 @@ pub use alternatives::Alternative;
 pub use bypass::{Bypass, BypassReport};
 pub use cases::{Case, CaseResult, Expect, cases_path, orphaned_cases, run_cases};
 pub use choices::{CHOICES_FILE, Choices, RuleChoices};
-pub use describe::{Describer, Description, Feature};
+pub use describe::{Describer, Description, Feature, Outlines};
 pub use doubt::Doubt;
 pub use evidence::{Counts, Evidence, Gatherer, Intake, RuleEvidence, detections};
 pub use knowledge::{Knowledge, KnowledgeSettings};

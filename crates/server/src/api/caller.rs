@@ -36,7 +36,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
         if api.ingest_token_hash == Some(digest([&secret])) {
             return Ok(Caller { scopes: vec![Scope::Ingest] });
         }
-        let token = api.ask(move |store| store.token(&secret)).await?;
+        let token = api.tokens.ask(vec![secret]).await?.pop().flatten();
         let scopes = token.ok_or_else(|| refuse("the token is not known, or was revoked"))?.scopes;
         if bearer.is_none() && scopes != [Scope::Ingest] {
             return Err(refuse("proxies log URLs, so a token in one may have no scope but ingest"));

@@ -79,7 +79,7 @@ pub async fn post_alerts(
             Item::TheHive(_) => receipt.ignored += 1,
         }
     }
-    for stored in api.writer.store(alerts).await? {
+    for stored in api.writer.ask(alerts).await? {
         *(if stored.is_new { &mut receipt.accepted } else { &mut receipt.redelivered }) += 1;
         receipt.ids.push(stored.id);
     }

@@ -1,5 +1,6 @@
 //! The HTTP API. Its OpenAPI description comes from the handlers.
 
+mod batcher;
 mod caller;
 mod ingest;
 mod labels;
@@ -20,27 +21,29 @@ use axum::response::Response;
 use axum::{Json, Router, middleware, routing};
 use serde::de::DeserializeOwned;
 use squelch_events::AlertFormat;
-use squelch_store::Store;
+use squelch_store::{Accepted, NewAlert, Store, Token};
 use tokio::sync::Semaphore;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{ComponentsBuilder, Info, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use batcher::Batcher;
 pub use caller::Caller;
 pub use ingest::{BODY_BUDGET, read_body};
 pub use listen::listen;
 pub use operations::Counters;
 pub use problem::Problem;
 
-use crate::intake::Writer;
 use crate::settings::ServerSettings;
 use crate::{Report, TheHiveSync};
 
 /// What the handlers share.
 pub struct Api {
     pub store: Store,
-    pub writer: Writer,
+    pub writer: Batcher<NewAlert, Accepted>,
+    /// Finds the live token that has a secret.
+    pub tokens: Batcher<String, Option<Token>>,
     pub settings: ServerSettings,
     pub labels: AlertFormat,
     pub ingest_token_hash: Option<String>,

@@ -2,7 +2,6 @@
 
 mod format;
 mod record;
-mod writer;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,7 +12,6 @@ use squelch_records::{Alert, shorten};
 use squelch_store::NewAlert;
 
 pub use format::Format;
-pub(crate) use writer::Writer;
 
 use crate::api::{Caller, Problem};
 use crate::settings::ServerSettings;

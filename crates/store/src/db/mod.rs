@@ -2,6 +2,9 @@
 //!
 //! Queries number their parameters `?1`, `?2`. A cell is an integer, text or null, and serde reads a row by position
 //! into a tuple or a struct.
+//!
+//! A statement for many rows is written for one, and given a list of parameters for each. SQLite runs it again and
+//! again. PostgreSQL would pay a round trip for each, so there it is rewritten to take arrays.
 
 pub mod column;
 mod postgres;
@@ -18,7 +21,7 @@ use serde_json::Value;
 use crate::{Error, Policy, Result};
 
 /// Applied in order, once each. A released migration never changes.
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     include_str!("../../migrations/1.sql"),
     concat!(
         include_str!("../../migrations/2/proposals.sql"),
@@ -31,11 +34,18 @@ const MIGRATIONS: [&str; 2] = [
         include_str!("../../migrations/2/traffic.sql"),
         include_str!("../../migrations/2/lab.sql"),
     ),
+    include_str!("../../migrations/3/indexes.sql"),
 ];
 const READERS: usize = 4;
+/// How many lists of parameters are in memory, and in one statement, at a time.
+const LISTS_AT_ONCE: usize = 1_000;
+
+macro_rules! list {
+    ($($value:expr),* $(,)?) => { [$($crate::db::parameter(serde_json::json!($value))),*] };
+}
 
 macro_rules! params {
-    ($($value:expr),* $(,)?) => { &[$($crate::db::parameter(serde_json::json!($value))),*] };
+    ($($value:expr),* $(,)?) => { &list![$($value),*] };
 }
 
 /// PostgreSQL's text cannot hold NUL, and an alert that has one must be stored all the same.
@@ -54,6 +64,8 @@ trait Connection: Send {
     fn script(&mut self, sql: &str) -> Result<()>;
     fn execute(&mut self, sql: &str, parameters: &[Value]) -> Result<u64>;
     fn query(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Vec<Value>>>;
+    /// The rows for each list of parameters, of which there is at least one. Those of a write may all be with the first.
+    fn query_each(&mut self, sql: &str, lists: &[&[Value]]) -> Result<Vec<Vec<Vec<Value>>>>;
     /// A migration in this database's words.
     fn dialect(&self, migration: &str) -> String;
 }
@@ -154,6 +166,10 @@ fn migrate(db: &mut Transaction) -> Result<()> {
     crate::tallies::catch_up(db)
 }
 
+fn deserialize<T: DeserializeOwned>(rows: Vec<Vec<Value>>) -> Result<Vec<T>> {
+    rows.into_iter().map(|row| Ok(serde_json::from_value(row.into())?)).collect()
+}
+
 pub struct Transaction {
     connection: Box<dyn Connection>,
     /// When the transaction got its turn, in milliseconds.
@@ -168,7 +184,44 @@ impl Transaction {
     }
 
     pub fn rows<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<T>> {
-        self.connection.query(sql, parameters)?.into_iter().map(|row| Ok(serde_json::from_value(row.into())?)).collect()
+        deserialize(self.connection.query(sql, parameters)?)
+    }
+
+    /// The rows of a `SELECT` for each list of parameters.
+    pub fn rows_for_each<T: DeserializeOwned, const N: usize>(
+        &mut self,
+        sql: &str,
+        lists: impl IntoIterator<Item = [Value; N]>,
+    ) -> Result<Vec<Vec<T>>> {
+        let (mut lists, mut answers) = (lists.into_iter().fuse(), Vec::new());
+        loop {
+            let some = Vec::from_iter(lists.by_ref().take(LISTS_AT_ONCE));
+            if some.is_empty() {
+                return Ok(answers);
+            }
+            for rows in self.connection.query_each(sql, &Vec::from_iter(some.iter().map(|list| &list[..])))? {
+                answers.push(deserialize(rows)?);
+            }
+        }
+    }
+
+    /// All those rows together, or what a write returns.
+    pub fn all_rows<T: DeserializeOwned, const N: usize>(
+        &mut self,
+        sql: &str,
+        lists: impl IntoIterator<Item = [Value; N]>,
+    ) -> Result<Vec<T>> {
+        Ok(self.rows_for_each(sql, lists)?.into_iter().flatten().collect())
+    }
+
+    /// Writes for each list of parameters. No two lists may change the same row. An `INSERT` has its parameters only
+    /// in `VALUES`, with no brackets among them, and an `UPDATE` or `DELETE` has no subquery.
+    pub fn execute_each<const N: usize>(
+        &mut self,
+        sql: &str,
+        lists: impl IntoIterator<Item = [Value; N]>,
+    ) -> Result<()> {
+        self.rows_for_each::<Value, N>(sql, lists).map(drop)
     }
 
     pub fn row<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[Value]) -> Result<Option<T>> {

@@ -16,10 +16,11 @@ use super::Connection;
 use crate::{Error, Result};
 
 /// A machine that freezes in a transaction must not hold up the others for long. A statement's plan is kept, so one
-/// made while a table was small must not go on scanning it. That makes some plans look dear, and compiling those would
-/// take far longer than running them.
+/// made while a table was small must not go on scanning it: queries are written for look-ups in indexes, as SQLite runs
+/// them. That makes some plans look dear, and compiling those would take far longer than running them.
 const SESSION: &str = "SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '30s';
-    SET lock_timeout = '60s'; SET enable_seqscan = off; SET jit = off; SET client_min_messages = warning";
+    SET lock_timeout = '60s'; SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
+    SET enable_mergejoin = off; SET jit = off; SET client_min_messages = warning";
 /// Each statement then sees all that earlier writers committed. The lock is one per schema.
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('squelch'), hashtext(current_schema()))";
 
@@ -79,12 +80,39 @@ fn cell(row: &Row, at: usize) -> Result<Value> {
     })
 }
 
+fn cells(rows: RowIter) -> Result<Vec<Vec<Value>>> {
+    let rows: Vec<Row> = rows.collect()?;
+    rows.iter().map(|row| (0..row.len()).map(|at| cell(row, at)).collect()).collect()
+}
+
+/// A statement for one list of `width` parameters, as one that takes an array for each. A query's rows end with the
+/// position of their list, from 1.
+fn for_arrays(sql: &str, width: usize) -> String {
+    let each = |prefix| Vec::from_iter((1..=width).map(|at| format!("{prefix}{at}"))).join(", ");
+    let given = format!("unnest({}) WITH ORDINALITY AS given ({}, list_number)", each("$"), each("p"));
+    let sql = sql.replace('?', "given.p");
+    match &sql[.."SELECT".len()] {
+        "SELECT" => format!("SELECT found.*, list_number FROM {given}, LATERAL ({sql} OFFSET 0) AS found"),
+        "UPDATE" => sql.replacen("WHERE ", &format!("FROM {given} WHERE "), 1),
+        "DELETE" => sql.replacen("WHERE ", &format!("USING {given} WHERE "), 1),
+        _ => {
+            let (head, rest) = sql.split_once("VALUES (").expect("it is an insert of values");
+            format!("{head}SELECT {}", rest.replacen(')', &format!(" FROM {given}"), 1))
+        }
+    }
+}
+
 impl Postgres {
-    fn start(&mut self, sql: &str, parameters: &[Value]) -> Result<RowIter<'_>> {
+    fn prepare(&mut self, sql: &str) -> Result<Statement> {
         if !self.statements.contains_key(sql) {
             self.statements.insert(sql.to_owned(), self.client.prepare(&sql.replace('?', "$"))?);
         }
-        Ok(self.client.query_raw(&self.statements[sql], parameters.iter().map(Parameter))?)
+        Ok(self.statements[sql].clone())
+    }
+
+    fn start(&mut self, sql: &str, parameters: &[Value]) -> Result<RowIter<'_>> {
+        let statement = self.prepare(sql)?;
+        Ok(self.client.query_raw(&statement, parameters.iter().map(Parameter))?)
     }
 }
 
@@ -104,8 +132,22 @@ impl Connection for Postgres {
     }
 
     fn query(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Vec<Value>>> {
-        let rows: Vec<Row> = self.start(sql, parameters)?.collect()?;
-        rows.iter().map(|row| (0..row.len()).map(|at| cell(row, at)).collect()).collect()
+        cells(self.start(sql, parameters)?)
+    }
+
+    fn query_each(&mut self, sql: &str, lists: &[&[Value]]) -> Result<Vec<Vec<Vec<Value>>>> {
+        // The statement for one list knows the types. The one for all is planned each time, for as many as there are.
+        let for_one = self.prepare(sql)?;
+        let arrays = for_one.params().iter().enumerate().map(|(at, kind)| {
+            let kind = if *kind == Type::INT8 { Type::INT8_ARRAY } else { Type::TEXT_ARRAY };
+            (Vec::from_iter(lists.iter().map(|list| Parameter(&list[at]))), kind)
+        });
+        let (sql, mut answers) = (for_arrays(sql, arrays.len()), vec![Vec::new(); lists.len()]);
+        for mut row in cells(self.client.query_typed_raw(&sql, arrays)?)? {
+            let position = row.split_off(for_one.columns().len()).first().and_then(Value::as_u64).unwrap_or(1);
+            answers[position as usize - 1].push(row);
+        }
+        Ok(answers)
     }
 
     fn dialect(&self, migration: &str) -> String {

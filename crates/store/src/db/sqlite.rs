@@ -31,6 +31,19 @@ fn bind(parameters: &[Value]) -> impl rusqlite::Params {
     }))
 }
 
+fn rows(statement: &mut rusqlite::Statement, parameters: &[Value]) -> Result<Vec<Vec<Value>>> {
+    let columns = statement.column_count();
+    let cell = |cell: ValueRef| match cell {
+        ValueRef::Integer(number) => number.into(),
+        // The strict reading is several times as fast.
+        ValueRef::Text(text) => str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text).into(), Value::from),
+        _ => Value::Null,
+    };
+    let rows =
+        statement.query_map(bind(parameters), |row| (0..columns).map(|at| row.get_ref(at).map(cell)).collect())?;
+    Ok(rows.collect::<Result<_, _>>()?)
+}
+
 impl Connection for rusqlite::Connection {
     fn begin(&mut self, writes: bool) -> Result<()> {
         self.script(if writes { "BEGIN IMMEDIATE" } else { "BEGIN" })
@@ -45,16 +58,12 @@ impl Connection for rusqlite::Connection {
     }
 
     fn query(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Vec<Value>>> {
+        rows(&mut *self.prepare_cached(sql)?, parameters)
+    }
+
+    fn query_each(&mut self, sql: &str, lists: &[&[Value]]) -> Result<Vec<Vec<Vec<Value>>>> {
         let mut statement = self.prepare_cached(sql)?;
-        let columns = statement.column_count();
-        let cell = |cell: ValueRef| match cell {
-            ValueRef::Integer(number) => number.into(),
-            ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
-            _ => Value::Null,
-        };
-        let rows =
-            statement.query_map(bind(parameters), |row| (0..columns).map(|at| row.get_ref(at).map(cell)).collect())?;
-        Ok(rows.collect::<Result<_, _>>()?)
+        lists.iter().map(|list| rows(&mut statement, list)).collect()
     }
 
     fn dialect(&self, migration: &str) -> String {

@@ -107,13 +107,14 @@ impl Store {
                     return Ok(false);
                 }
             }
-            for StoredRequest { time, origin, method, target, status, agent, referer, bytes, repeats, class, .. } in requests {
-                db.execute(
-                    "INSERT INTO requests (time, origin, method, target, status, agent, referer, bytes, repeats, class)
-                     VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
-                    params![time.as_millisecond(), origin, method, target, status, agent, referer, bytes, repeats, class],
-                )?;
-            }
+            let row = |StoredRequest { time, origin, method, target, status, agent, referer, bytes, repeats, class, .. }: &StoredRequest| {
+                list![time.as_millisecond(), origin, method, target, status, agent, referer, bytes, repeats, class]
+            };
+            db.execute_each(
+                "INSERT INTO requests (time, origin, method, target, status, agent, referer, bytes, repeats, class)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+                requests.iter().map(row),
+            )?;
             for TrafficHour { start, requests, own, hostile, client_errors, server_errors, bytes } in hours {
                 db.execute(
                     "INSERT INTO traffic_hours AS old VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (start) DO UPDATE SET

@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
+
 use serde_json::json;
 use squelch_records::{Label, LabelledBy};
-use squelch_store::{AlertFilter, NewAlert, Target};
+use squelch_store::{AlertFilter, NewAlert, Store, Target};
 
 use crate::fixture::*;
 
@@ -8,6 +10,7 @@ on_both_databases!(
     an_alert_comes_back_as_it_went_in,
     a_redelivery_adds_nothing,
     an_id_that_another_rule_has_taken_loses_nothing,
+    a_batch_stores_what_its_alerts_would_one_by_one,
     a_failed_batch_stores_none_of_its_alerts,
     evidence_is_recent_closures_by_people_and_every_attack,
     similar_cases_are_decided_and_most_alike_first,
@@ -36,6 +39,27 @@ fn an_id_that_another_rule_has_taken_loses_nothing(store: &Fixture) {
     let other = store.add(json!({"id": "1", "rule": "other"}));
     assert!(other.is_new && other.id.starts_with("1~"));
     assert!(!store.add(json!({"id": "1", "rule": "other"})).is_new);
+}
+
+fn a_batch_stores_what_its_alerts_would_one_by_one(store: &Fixture) {
+    let (mut draws, now) = (fastrand::Rng::with_seed(11), store.now());
+    let alerts = Vec::from_iter((0..1_500).map(|title| {
+        let (label, by) = (draws.choice(["benign", "true_positive"]), draws.choice(["person", "automation"]));
+        let (id, rule) = (format!("\0{}", draws.u32(..1_200)), draws.choice(["r", "r", "other"]));
+        let label = label.filter(|_| draws.u8(..4) == 0);
+        new_alert(json!({"id": id, "rule": rule, "title": title.to_string(), "label": label, "labelled_by": by}))
+    }));
+    let single = Store::in_memory().unwrap().with_clock(move || now);
+    assert_eq!(
+        store.accept(&alerts).unwrap(),
+        Vec::from_iter(alerts.iter().flat_map(|one| single.accept([one]).unwrap()))
+    );
+    let held = |store: &Store| {
+        let all = store.each_alert(AlertFilter::All).map(Result::unwrap);
+        let all = BTreeSet::from_iter(all.map(|one| json!([one.alert, one.state, one.labelled_at]).to_string()));
+        (all, store.last_review().unwrap(), store.totals_by_day(1).unwrap())
+    };
+    assert_eq!(held(store), held(&single));
 }
 
 fn a_failed_batch_stores_none_of_its_alerts(store: &Fixture) {

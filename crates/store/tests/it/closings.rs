@@ -24,14 +24,16 @@ fn counts(store: &Store) -> [u64; 5] {
     [counts.closed, counts.checked, counts.missed, counts.trials, counts.missed_trials]
 }
 
+fn precedent(store: &Store) -> StoredPrecedent {
+    let (id, rule, summary) = ("p".into(), "r".into(), "all".into());
+    StoredPrecedent { id, rule, summary, pattern: json!({}), trials: 59, used: store.now(), revoked_by: None }
+}
+
 fn a_revoked_precedent_reopens_and_closes_no_more(fixture: &Fixture) {
     let store = fixture.another().unwrap().with_policy(AuditAll);
-    let (id, rule, summary) = ("p".into(), "r".into(), "all".into());
-    let precedent =
-        StoredPrecedent { id, rule, summary, pattern: json!({}), trials: 59, used: store.now(), revoked_by: None };
     let close = |id: &str| {
         let number = store.alert(&fixture.add(plain(id)).id).unwrap().unwrap().number;
-        store.group(|cases| cases.close(number, || precedent.clone(), Label::Benign, Mode::On)).unwrap()
+        store.group(|cases| cases.close(number, || precedent(&store), Label::Benign, Mode::On)).unwrap()
     };
     assert_eq!(["a", "b", "c"].map(close), [true; 3]);
     for (id, label) in [("a", Label::TruePositive), ("b", Label::TruePositive), ("b", Label::Benign)] {
@@ -57,6 +59,7 @@ fn a_verdict_closes_until_an_audit_finds_a_miss(fixture: &Fixture) {
     store.finish(&run, &Outcome::Verdict(serde_json::from_value(harmless).unwrap())).unwrap();
     let repeat = store.alert(&fixture.add(plain("b")).id).unwrap().unwrap().number;
     let close_repeat = |cases: &mut squelch_store::Grouping| {
+        assert!(!cases.close(repeat, || precedent(&store), Label::Benign, Mode::Shadow)?);
         assert!(cases.close_repeat(repeat, "r", case)? && !cases.is_escalated("host:db", Timestamp::UNIX_EPOCH)?);
         cases.place(repeat, case, None)
     };
@@ -73,6 +76,6 @@ fn a_verdict_closes_until_an_audit_finds_a_miss(fixture: &Fixture) {
     assert!(store.restore("r", "admin").is_err());
 
     fixture.pass(DAY);
-    while store.forget_some(store.now()).unwrap() {}
+    store.forget(store.now(), || true).unwrap();
     assert!(store.closing("b").unwrap().is_none() && store.closing("a").unwrap().is_some());
 }

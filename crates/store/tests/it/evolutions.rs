@@ -36,7 +36,7 @@ fn whoever_takes_an_evolution_up_gets_its_runs_and_shuts_out_the_last(store: &Fi
     assert_eq!(store.saved_sample::<u8>(&rules).unwrap(), None);
 
     store.pass(DAY);
-    store.forget_some(store.now()).unwrap();
+    store.forget(store.now(), || true).unwrap();
     assert!(store.transcript::<String>(run.id).unwrap().is_empty());
 }
 

@@ -27,7 +27,7 @@ fn a_rules_note_is_its_newest_result_and_outlives_the_run(store: &Fixture) {
     }
     assert_eq!(store.lab_run(runs[1].id).unwrap().detections[0].detail, "fired");
     store.pass(60);
-    while store.forget_some(store.now()).unwrap() {}
+    store.forget(store.now(), || true).unwrap();
     assert!(store.lab_run(runs[1].id).is_err());
     assert_eq!(Vec::from_iter(store.lab_round(Timestamp::MAX).unwrap().iter().map(|run| run.id)), [runs[0].id]);
     assert!(store.lab_note("r").unwrap().unwrap().ends_with(": fired."));

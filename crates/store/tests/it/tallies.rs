@@ -66,7 +66,7 @@ fn tallies_outlast_retention(store: &Fixture) {
     let case = store.park(plain("a"), None);
     store.repeat("b", case);
     store.pass(DAY);
-    while store.forget_some(store.now()).unwrap() {}
+    store.forget(store.now(), || true).unwrap();
     assert_eq!(recount(store, None).alerts, 0);
     assert_eq!(
         store.totals_by_day(2).unwrap(),

@@ -54,7 +54,7 @@ fn a_decision_wakes_its_analysis_and_retention_clears_both(store: &Fixture) {
     let proposal = store.propose_in(&run, block.clone()).unwrap();
     squelch_store::Store::park(store, &lease).unwrap();
     store.pass(200 * DAY);
-    store.forget_some(store.now()).unwrap();
+    store.forget(store.now(), || true).unwrap();
     assert!(claim().is_none() && store.analysis(id).unwrap().state == AnalysisState::Waiting);
 
     store.decide(proposal, ProposalState::Approved, "owner", None).unwrap();
@@ -67,7 +67,7 @@ fn a_decision_wakes_its_analysis_and_retention_clears_both(store: &Fixture) {
     assert!(store.active_blocks().unwrap().is_empty() && store.is_block_settled(address).unwrap());
 
     store.pass(DAY);
-    store.forget_some(store.now()).unwrap();
+    store.forget(store.now(), || true).unwrap();
     assert!(store.analyses(5).unwrap().is_empty() && store.proposal(proposal).is_err());
     assert!(store.blocks_of(address, Default::default()).unwrap().is_empty());
 }

@@ -48,7 +48,7 @@ fn shadow_queues_nothing_and_holds_nothing_back(store: &Fixture) {
     assert!(store.queue_depths().unwrap().is_empty());
     assert!(nominate(Mode::On));
     store.pass(DAY);
-    store.forget_some(store.now()).unwrap();
+    store.forget(store.now(), || true).unwrap();
     assert_eq!(store.nominations(None, i64::MAX, 10).unwrap().len(), 1, "the queued one stays");
 }
 
@@ -76,7 +76,7 @@ fn a_nomination_fails_with_its_job_and_comes_back_with_it(store: &Fixture) {
     assert_eq!(store.nomination(id).unwrap().state, NominationState::Queued);
 
     use_up_retries();
-    store.forget_some(store.now()).unwrap();
+    store.forget(store.now(), || true).unwrap();
     assert!(store.nomination(id).is_err() && store.dead_letters(i64::MAX, 1).unwrap().is_empty());
 }
 

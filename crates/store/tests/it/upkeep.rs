@@ -5,6 +5,7 @@ use crate::fixture::*;
 
 on_both_databases!(
     retention_keeps_evidence_and_what_is_recent,
+    retention_goes_on_where_it_was_stopped,
     a_token_works_until_it_is_revoked,
     a_database_from_a_newer_release_is_refused,
     a_mark_is_replaced,
@@ -26,7 +27,7 @@ fn retention_keeps_evidence_and_what_is_recent(store: &Fixture) {
     store.add(plain("not yet gated"));
     store.pass(DAY);
     let recent = store.park(plain("recent"), None);
-    while store.forget_some(store.now()).unwrap() {}
+    store.forget(store.now(), || true).unwrap();
 
     let kept = store.each_alert(AlertFilter::All).map(|one| one.unwrap().alert.id.unwrap());
     assert_eq!(Vec::from_iter(kept), ["by person", "attack", "not yet gated", "recent"]);
@@ -34,13 +35,22 @@ fn retention_keeps_evidence_and_what_is_recent(store: &Fixture) {
     assert!(store.transcript::<String>(run.id).unwrap().is_empty() && store.outcomes(old).unwrap().is_empty());
 }
 
+fn retention_goes_on_where_it_was_stopped(store: &Fixture) {
+    store.accept(&Vec::from_iter((0..4_100).map(|id| new_alert(plain(&id.to_string())).into_history()))).unwrap();
+    store.pass(DAY);
+    store.forget(store.now(), || false).unwrap();
+    assert_eq!(store.each_alert(AlertFilter::All).count(), 2_100);
+    store.forget(store.now(), || true).unwrap();
+    assert_eq!(store.each_alert(AlertFilter::All).count(), 0);
+}
+
 fn a_token_works_until_it_is_revoked(store: &Fixture) {
     let secret = store.create_token("soar", &[Scope::Ingest, Scope::Label]).unwrap();
     assert!(store.create_token("soar", &[Scope::Read]).is_err());
-    assert_eq!(store.token(&secret).unwrap().unwrap().scopes, [Scope::Ingest, Scope::Label]);
-    assert!(store.token(&secret[1..]).unwrap().is_none());
+    let found = store.live_tokens([&secret[1..], &secret]).unwrap().into_iter().map(|token| Some(token?.scopes));
+    assert_eq!(Vec::from_iter(found), [None, Some(vec![Scope::Ingest, Scope::Label])]);
     store.another().unwrap().revoke_token("soar").unwrap();
-    assert!(store.token(&secret).unwrap().is_none());
+    assert!(store.live_tokens([&*secret]).unwrap()[0].is_none());
     assert_ne!(store.create_token("soar", &[Scope::Read]).unwrap(), secret);
 }
 

@@ -81,9 +81,7 @@ impl Follower {
         };
         let Some(after) = self.review else {
             let last = store.last_review()?;
-            store
-                .each_alert(AlertFilter::Evidence(jiff::Timestamp::MAX))
-                .try_for_each(|attack| learn(self, &attack?))?;
+            store.each_alert(AlertFilter::Attacks).try_for_each(|attack| learn(self, &attack?))?;
             self.review = Some(last);
             return Ok(false);
         };

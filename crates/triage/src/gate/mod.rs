@@ -26,7 +26,9 @@ pub(crate) use profile::{Arrival, Profile};
 
 /// Alerts are read a few at a time, since each may be large, and placed many at a time, since each commit is synced.
 const PAGE: usize = 50;
-const BATCH: usize = 1_500;
+const BATCH: usize = 3_000;
+/// Enough for the repeats of a flood, and little enough to keep in memory.
+const PROFILES_KEPT: usize = 1_000;
 
 /// The `[gate]` table of the settings.
 #[derive(Clone, Debug, Deserialize)]
@@ -119,7 +121,17 @@ impl Gate {
 
     /// Places the oldest new alerts. Returns `None` if there are none.
     pub fn step(&self, store: &Store) -> Result<Option<Step>> {
-        let mut profiler = self.profiler();
+        self.stepper(store)()
+    }
+
+    /// One thread's means of taking step after step, which remembers what it has made of the latest alerts.
+    pub fn stepper(&self, store: &Store) -> impl FnMut() -> Result<Option<Step>> {
+        let describer = self.describer.as_deref().filter(|_| self.follower.is_some());
+        let mut profiler = self.profiler_with(describer, PROFILES_KEPT);
+        move || self.step_with(store, &mut profiler)
+    }
+
+    fn step_with(&self, store: &Store, mut profiler: impl FnMut(&Alert) -> Arc<Profile>) -> Result<Option<Step>> {
         let mut follower =
             self.follower.as_ref().map(|follower| follower.lock().unwrap_or_else(PoisonError::into_inner));
         let passed = follower.as_ref().map_or(i64::MAX, |follower| follower.position());
@@ -142,13 +154,18 @@ impl Gate {
         if arrivals.is_empty() {
             return Ok(is_behind.then_some(total));
         }
-        let admit = |cases: &mut Grouping, (arrival, ruling): &Judged| self.admit(cases, arrival, ruling.as_ref().ok());
+        let admit = |cases: &mut Grouping, new: &[&Judged]| {
+            self.foresee(cases, new)?;
+            new.iter().map(|(arrival, ruling)| self.admit(cases, arrival, ruling.as_ref().ok())).collect()
+        };
         let mut fates = place(store, &arrivals, admit);
         if fates.is_err() {
             let alone = |one| {
                 place(store, one, admit).or_else(|fault| {
                     total.faults.push(fault.to_string());
-                    place(store, one, triage_alone)
+                    place(store, one, |cases, new| {
+                        new.iter().map(|(arrival, _)| triage_alone(cases, arrival)).collect()
+                    })
                 })
             };
             fates = arrivals
@@ -165,6 +182,26 @@ impl Gate {
             } += 1;
         }
         Ok(Some(total))
+    }
+
+    /// Has the store read, many rows at a time, what admitting these alerts is likely to ask of it.
+    fn foresee(&self, cases: &mut Grouping, new: &[&Judged]) -> Result<()> {
+        let arrivals = || new.iter().map(|(arrival, _)| arrival);
+        let cited = || new.iter().filter_map(|(arrival, ruling)| Some((arrival, ruling.as_ref().ok()?)));
+        cases.foresee_closings(
+            cited().map(|(arrival, _)| &arrival.number),
+            cited().map(|(_, citation)| &*citation.pattern.id),
+            cited().flat_map(|(arrival, _)| arrival.profile.subject.watched()),
+        )?;
+        cases.foresee_senders(arrivals().filter_map(|arrival| arrival.sender_case.as_deref()))?;
+        let by_entity = arrivals().filter(|arrival| arrival.sender_case.is_none());
+        cases.foresee_entities(by_entity.flat_map(|arrival| &arrival.profile.links).map(String::as_str))?;
+        let mut joining = Vec::new();
+        for arrival in arrivals() {
+            let candidates = self.candidates(cases, arrival)?;
+            joining.extend(candidates.into_iter().map(|id| (arrival.number, id, &*arrival.profile.fingerprint)));
+        }
+        cases.foresee_joining(&joining)
     }
 
     /// Closes the alert or puts it in a case.
@@ -225,23 +262,32 @@ impl Gate {
         arrival: &Arrival,
         mut takes: impl FnMut(&mut Grouping, i64) -> Result<bool>,
     ) -> Result<Option<i64>> {
-        if let Some(name) = &arrival.sender_case {
-            return cases.case_of_sender(name)?.map(|id| takes(cases, id).map(|_| id)).transpose();
-        }
-        let within = |time: Timestamp, minutes: i64| {
-            arrival.time.duration_since(time).abs() <= SignedDuration::from_mins(minutes)
-        };
-        for link in &arrival.profile.links {
-            for (id, seen) in cases.latest_cases_of(link)? {
-                if within(seen, self.settings.window_minutes.into())
-                    && within(cases.case(id)?.first_time, i64::from(self.settings.case_hours) * 60)
-                    && takes(cases, id)?
-                {
-                    return Ok(Some(id));
-                }
+        let hours = SignedDuration::from_hours(self.settings.case_hours.into());
+        for id in self.candidates(cases, arrival)? {
+            if arrival.sender_case.is_some() {
+                return takes(cases, id).map(|_| Some(id));
+            }
+            if arrival.time.duration_since(cases.case(id)?.first_time).abs() <= hours && takes(cases, id)? {
+                return Ok(Some(id));
             }
         }
         Ok(None)
+    }
+
+    /// The sender's case, or for an alert that names none the cases that had its entities at about its time.
+    fn candidates(&self, cases: &mut Grouping, arrival: &Arrival) -> Result<Vec<i64>> {
+        if let Some(name) = &arrival.sender_case {
+            return cases.case_of_sender(name).map(Vec::from_iter);
+        }
+        let (window, mut ids) = (SignedDuration::from_mins(self.settings.window_minutes.into()), Vec::new());
+        for link in &arrival.profile.links {
+            for (id, seen) in cases.latest_cases_of(link)? {
+                if arrival.time.duration_since(seen).abs() <= window && !ids.contains(&id) {
+                    ids.push(id);
+                }
+            }
+        }
+        Ok(ids)
     }
 }
 
@@ -251,20 +297,21 @@ fn arrival(stored: &StoredAlert, profiler: &mut impl FnMut(&Alert) -> Arc<Profil
     Arrival { number: *number, received: *received, sender_case: sender_case.clone(), time, profile }
 }
 
-/// Has `admit` deal with each alert, in one transaction.
+/// Has `admit` deal with the alerts that are still new, in one transaction.
 fn place(
     store: &Store,
     arrivals: &[Judged],
-    admit: impl Fn(&mut Grouping, &Judged) -> Result<Fate>,
+    admit: impl Fn(&mut Grouping, &[&Judged]) -> Result<Vec<Fate>>,
 ) -> Result<Vec<Fate>> {
+    let [first, last] = [arrivals.first(), arrivals.last()].map(|end| end.map_or(0, |(arrival, _)| arrival.number));
     store.group(|cases| {
         // Another gate may have placed some since they were read.
-        let new = cases.still_new(arrivals.last().map_or(0, |(last, _)| last.number))?;
-        arrivals.iter().filter(|(arrival, _)| new.contains(&arrival.number)).map(|one| admit(cases, one)).collect()
+        let new = cases.still_new(first, last)?;
+        admit(cases, &Vec::from_iter(arrivals.iter().filter(|(arrival, _)| new.contains(&arrival.number))))
     })
 }
 
-fn triage_alone(cases: &mut Grouping, (arrival, _): &Judged) -> Result<Fate> {
+fn triage_alone(cases: &mut Grouping, arrival: &Arrival) -> Result<Fate> {
     let id = cases.open(Case { sender_case: None, ..arrival.as_case() })?;
     cases.place(arrival.number, id, Some(arrival.received)).map(|()| Fate::Placed(id, Some(arrival.received)))
 }

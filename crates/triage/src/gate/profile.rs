@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use squelch_engine::Sample;
 use squelch_records::{Alert, Entities, Severity, printable, shorten};
 use squelch_store::Case;
+use squelch_tune::{Describer, Outlines};
 
 use super::Gate;
 use super::fingerprint::Print;
@@ -55,8 +56,17 @@ pub(crate) struct Arrival {
 impl Gate {
     /// One thread's means of making profiles.
     pub(crate) fn profiler(&self) -> impl FnMut(&Alert) -> Arc<Profile> {
+        self.profiler_with(self.describer.as_deref(), MAX_SHARED)
+    }
+
+    /// Only precedent needs a `describer`. It remembers so many profiles at most.
+    pub(super) fn profiler_with(
+        &self,
+        describer: Option<&Describer>,
+        kept: usize,
+    ) -> impl FnMut(&Alert) -> Arc<Profile> {
         let mut fingerprinter = self.fingerprints.reader();
-        let mut describe = self.describer.as_ref().map(|describer| describer.reader());
+        let (mut describe, mut outlines) = (describer.map(Describer::reader), Outlines::default());
         let mut shared = HashMap::<(String, BTreeSet<String>, Option<String>, Option<Sample>), Arc<Profile>>::default();
         move |alert| {
             // A description is of one event, and would vouch for the others unseen.
@@ -64,7 +74,7 @@ impl Gate {
                 describe.as_mut().filter(|_| alert.events.is_empty()).and_then(|describe| describe(alert));
             let Print { entities, values, details, fingerprint } =
                 fingerprinter.read(alert, describe.is_some() && description.is_none());
-            if shared.len() > MAX_SHARED {
+            if shared.len() > kept {
                 shared.clear();
             }
             let key = (fingerprint, details, alert.title.clone(), description.as_ref().map(|one| one.sample.clone()));
@@ -75,7 +85,8 @@ impl Gate {
                     &entities,
                     &links,
                     [&values, details],
-                    self.describer.as_deref().zip(description),
+                    describer.zip(description),
+                    &mut outlines,
                 );
                 Arc::new(Profile {
                     title: title(alert, &entities),

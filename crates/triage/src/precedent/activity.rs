@@ -6,6 +6,8 @@ use super::subject::Key;
 use super::{Subject, TRIAL_SECONDS};
 
 const WINDOW_MINUTES: i64 = TRIAL_SECONDS / 60;
+/// Past this many pairs of an entity and a rule with fresh activity, the older half is forgotten.
+const MAX_FRESH: usize = 200_000;
 
 /// A rule's alerts in ten minutes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,13 +29,15 @@ struct Incident {
     latest: i64,
 }
 
-/// Times are seconds. The maps of the last two are by entity, then by rule.
+/// Times are seconds. `fresh` and `incidents` are by entity, then by rule.
 #[derive(Default)]
 pub(super) struct Activity {
     by_minute: BTreeMap<(Key, i64), u32>,
     /// When the latest arrived, and when it happened.
     fresh: BTreeMap<(Key, Key), (i64, i64)>,
     incidents: BTreeMap<(Key, Key), Incident>,
+    /// Any entity may have had fresh activity that arrived up to then.
+    forgotten_until: Option<i64>,
 }
 
 fn about<'a, T>(map: &'a BTreeMap<(Key, Key), T>, subject: &'a Subject) -> impl Iterator<Item = &'a T> {
@@ -63,6 +67,12 @@ impl Activity {
             let latest = self.fresh.entry((entity, subject.rule_key)).or_insert((arrived, second));
             *latest = (arrived, second).max(*latest);
         }
+        if self.fresh.len() > MAX_FRESH {
+            let mut arrivals = Vec::from_iter(self.fresh.values().map(|&(arrived, _)| arrived));
+            let middle = *arrivals.select_nth_unstable(MAX_FRESH / 2).1;
+            self.fresh.retain(|_, (arrived, _)| *arrived > middle);
+            self.forgotten_until = self.forgotten_until.max(Some(middle));
+        }
     }
 
     /// What a person has found harmless is no longer a reason to look.
@@ -75,7 +85,7 @@ impl Activity {
     }
 
     pub fn has_fresh(&self, subject: &Subject, since: i64) -> bool {
-        about(&self.fresh, subject).any(|&(arrived, _)| arrived > since)
+        self.forgotten_until > Some(since) || about(&self.fresh, subject).any(|&(arrived, _)| arrived > since)
     }
 
     pub fn confirm_attack(&mut self, subject: &Subject, now: i64, lasts: i64) {
@@ -110,5 +120,25 @@ impl Activity {
         self.by_minute.retain(|&(_, minute), _| minute * 60 >= second);
         self.fresh.retain(|_, (arrived, _)| *arrived >= second);
         self.incidents.retain(|_, incident| incident.latest >= second);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on_host(host: Key) -> Subject {
+        let (rule, rule_key, place, place_key, is_critical, is_doubtful, marks, description) = Default::default();
+        let watched = vec![(host, String::new())];
+        Subject { rule, rule_key, place, place_key, watched, is_critical, is_doubtful, marks, description }
+    }
+
+    #[test]
+    fn what_is_forgotten_to_save_memory_still_counts_as_fresh() {
+        let (mut activity, last) = (Activity::default(), MAX_FRESH as i64);
+        (0..=last).for_each(|second| activity.mark_fresh(&on_host(second as Key), second, second));
+        assert_eq!(activity.fresh.len(), MAX_FRESH / 2);
+        assert!(activity.has_fresh(&on_host(7), 6) && activity.has_fresh(&on_host(last as Key), last - 1));
+        assert!(!activity.has_fresh(&on_host(7), last - 600));
     }
 }

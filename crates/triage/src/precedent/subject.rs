@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, LazyLock};
 
 use squelch_records::{Alert, Entities, Severity};
-use squelch_tune::{Describer, Description};
+use squelch_tune::{Describer, Description, Outlines};
 
 /// Stands for a name or a value. The hash has a secret key, so nobody can make a new value pass for a known one.
 pub(super) type Key = u64;
@@ -47,6 +47,7 @@ impl Subject {
         links: &[String],
         [values, details]: [&BTreeSet<String>; 2],
         described: Option<(&Describer, Description)>,
+        outlines: &mut Outlines,
     ) -> Subject {
         let keys = BTreeSet::from_iter(entities.keys());
         let of_kind = |kind: &'static str| keys.iter().filter(move |key| key.starts_with(kind)).map(String::as_str);
@@ -62,7 +63,7 @@ impl Subject {
         let shape = |fields: BTreeSet<&str>| Mark { field: key("alert shape"), value: key(fields), is_strict: true };
         match &described {
             Some((describer, description)) => {
-                let features = describer.features(description);
+                let features = describer.features(description, outlines);
                 marks.push(shape(features.iter().map(|one| one.field).collect()));
                 marks.extend(features.iter().map(|one| mark(one.field, &one.value, one.is_code)));
             }

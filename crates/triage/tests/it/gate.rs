@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use squelch_records::{Label, LabelledBy};
 use squelch_rules::RuleSet;
-use squelch_store::{AlertState, CaseFile, Closure, NewAlert, Outcome, Store, TRIAGE, Target};
+use squelch_store::{AlertFilter, AlertState, Case, CaseFile, Closure, NewAlert, Outcome, Store, TRIAGE, Target};
 use squelch_triage::gate::{Gate, GateSettings};
 
 const RULE: &str = "title: Shell\nid: shell\nlogsource: {product: windows}\ndetection:\n  a: {Image|endswith: .exe, Port: 1}\n  condition: a\n";
@@ -225,6 +225,53 @@ fn gates_that_run_at_once_place_each_alert_once() {
     });
     assert_eq!(Vec::from_iter(desk.store.cases(i64::MAX, 10).unwrap().iter().map(|case| case.alerts)), [30]);
     assert_eq!(desk.triage().unwrap().new_alerts.len(), 30);
+}
+
+/// Rounds of alerts on a few hosts and users, with some cases triaged and closed in between. Returns what is stored.
+fn place_rounds(desk: &Desk, one_by_one: bool) -> Vec<Value> {
+    let mut draws = fastrand::Rng::with_seed(11);
+    for round in 1..=4 {
+        for _ in 0..60 {
+            let entities = json!({"host": format!("h{}", draws.u8(..12)), "user": format!("u{}", draws.u8(..60))});
+            let (severity, case) =
+                (draws.choice(["low", "low", "high"]), draws.choice([None, None, Some("c"), Some("d")]));
+            desk.accept(if draws.bool() {
+                json!({"entities": entities, "severity": severity})
+            } else {
+                json!({"case": case})
+            });
+            if one_by_one {
+                desk.gate.step(&desk.store).unwrap();
+            }
+        }
+        assert!(desk.gate.step(&desk.store).unwrap().is_none_or(|step| step.faults.is_empty()));
+        while desk.triage().is_some() {}
+        desk.close(round);
+        desk.pass(draws.i64(..90));
+    }
+    let alerts = desk.store.each_alert(AlertFilter::All).map(Result::unwrap);
+    let cases =
+        desk.store.cases(i64::MAX, 1_000).unwrap().into_iter().map(|case| json!(Case { outcome: None, ..case }));
+    alerts.map(|one| json!([one.state, one.case_id])).chain(cases).collect()
+}
+
+#[test]
+fn a_batch_is_placed_as_its_alerts_would_be_one_by_one() {
+    assert_eq!(place_rounds(&Desk::new(), false), place_rounds(&Desk::new(), true));
+}
+
+#[test]
+#[ignore = "needs scripts/test-services"]
+fn postgres_places_a_batch_as_sqlite_does() {
+    let (desk, url) = (Desk::new(), std::env::var("SQUELCH_TEST_POSTGRES_URL").unwrap());
+    let (schema, clock) = (format!("gate{}", fastrand::u64(..)), desk.store.clone());
+    postgres::Client::connect(&url, postgres::NoTls)
+        .unwrap()
+        .batch_execute(&format!("CREATE SCHEMA {schema}"))
+        .unwrap();
+    let store =
+        Store::connect(&format!("{url}?options=-csearch_path%3D{schema}")).unwrap().with_clock(move || clock.now());
+    assert_eq!(place_rounds(&Desk { store, ..desk }, false), place_rounds(&Desk::new(), true));
 }
 
 #[test]

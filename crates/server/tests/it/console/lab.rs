@@ -35,7 +35,7 @@ fn the_wall_shows_each_stage_and_what_changed_overnight() {
     let run = viewer.get("/lab/runs/11").text;
     assert!([page, run].iter().all(|page| page.contains(";missing") && !page.contains("<b>missing")));
 
-    while server.store.forget_some(server.store.now()).unwrap() {}
+    server.store.forget(server.store.now(), || true).unwrap();
     assert_eq!([viewer.get("/lab/runs/1").status, viewer.get("/lab/runs/11").status], [404, 200]);
     assert!(server.store.lab_note("r").unwrap().unwrap().contains("\"dropped\""));
 }
