@@ -247,7 +247,7 @@ fn place_rounds(desk: &Desk, one_by_one: bool) -> Vec<Value> {
         assert!(desk.gate.step(&desk.store).unwrap().is_none_or(|step| step.faults.is_empty()));
         while desk.triage().is_some() {}
         desk.close(round);
-        desk.pass(draws.i64(..90));
+        desk.pass(draws.i64(0..90));
     }
     let alerts = desk.store.each_alert(AlertFilter::All).map(Result::unwrap);
     let cases =
