@@ -169,6 +169,7 @@ impl Matcher<'_> {
                 ("cs-referer", _) => decode::text(facts.referer),
                 ("sc-status", _) => facts.status.to_string().into(),
                 _ => match facts.target.split_once('?') {
+                    Some((before, logged)) if logged == query && !before.contains(['%', '\\']) => facts.target.into(),
                     Some((before, _)) => [&*decode::text(before), "?", &query].concat().into(),
                     None => decode::text(facts.target),
                 },

@@ -1,6 +1,5 @@
 //! From proposals to the files that change: one request for each rule, or for each program that trips several.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,8 +10,9 @@ use serde::Serialize;
 use squelch_records::{Count, GateKind, GateStatus, digest};
 use squelch_rules::{Condition, Correlation, Exclusion, Language, Rule, RuleFile, RuleSet, sigma};
 
+use crate::file_edit::appended;
 use crate::roles::Role;
-use crate::{Proposal, Report, Tuner, cases_path};
+use crate::{FileEdit, Proposal, Report, Tuner, cases_path};
 
 /// Where exclusions are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,39 +23,6 @@ pub enum Placement {
     Shared,
     /// Always in separate filters.
     Filters,
-}
-
-/// A file as it is, if it exists, and as it should be.
-#[derive(Clone, Debug)]
-pub struct FileEdit {
-    pub before: Option<Arc<RuleFile>>,
-    pub after: Arc<RuleFile>,
-}
-
-impl FileEdit {
-    pub fn diff(&self) -> String {
-        let (path, old) = (self.after.path.to_string_lossy(), self.before.as_ref().map_or("", |file| &file.text));
-        unified([old.into(), self.after.text.as_str().into()], self.before.is_none(), [&path, &path])
-    }
-
-    /// The diff as `git apply` takes it, for a file at `path`.
-    pub fn patch(&self, path: &str) -> String {
-        // Git compares bytes, and the text has lost any byte order mark.
-        let [old, new] = [self.before.as_ref(), Some(&self.after)].map(|file| file.map_or(&[][..], |file| &file.bytes));
-        let is_new = self.before.is_none();
-        unified([old, new].map(String::from_utf8_lossy), is_new, [&format!("a/{path}\t"), &format!("b/{path}\t")])
-    }
-}
-
-fn unified([old, new]: [Cow<str>; 2], is_new: bool, [from, to]: [&str; 2]) -> String {
-    let diff = similar::TextDiff::from_lines(&*old, &*new);
-    diff.unified_diff().header(if is_new { "/dev/null" } else { from }, to).to_string()
-}
-
-impl Serialize for FileEdit {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::json!({"file": self.after.path.to_string_lossy(), "diff": self.diff()}).serialize(serializer)
-    }
 }
 
 /// One change for a person to review.
@@ -325,17 +292,4 @@ fn filter_edit<'a>(
         return Err(format!("{} does not parse back to the intended filter", after.path.display()));
     }
     Ok(FileEdit { before: None, after })
-}
-
-fn appended(before: Option<Arc<RuleFile>>, path: PathBuf, lines: Vec<String>) -> FileEdit {
-    let old = before.clone().unwrap_or_else(|| RuleFile::new(path, ""));
-    let line_break = old.line_break(0);
-    let fresh = indexmap::IndexSet::<String>::from_iter(lines)
-        .into_iter()
-        .filter(|line| !old.text.lines().any(|known| known == line));
-    let mut text: String = fresh.map(|line| line + line_break).collect();
-    if !(old.text.is_empty() || old.text.ends_with('\n')) {
-        text.insert_str(0, line_break);
-    }
-    FileEdit { after: old.edited(&[squelch_rules::Splice::insert(old.text.len(), text)]), before }
 }
