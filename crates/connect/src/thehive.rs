@@ -66,6 +66,8 @@ impl TheHive {
             ca_file: settings.ca_file.clone(),
             timeout: Duration::from_secs(20),
             backoff,
+            // Comments and tags are sent once whatever this says.
+            reads_only: true,
             ..Options::default()
         };
         let client = Client::new(&settings.url, Some(Credential::Bearer(token)), options)?;
@@ -86,7 +88,7 @@ impl TheHive {
         closed: bool,
         mut visit: impl FnMut(Vec<Value>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut from = 0;
+        let (mut from, mut earlier) = (0, Vec::new());
         loop {
             let mut filters = vec![json!({"_gte": {"_field": field, "_value": since}})];
             filters.extend(closed.then(|| json!({"_eq": {"_field": "stage", "_value": "Closed"}})));
@@ -96,6 +98,12 @@ impl TheHive {
                 json!({"_name": "sort", "_fields": [{field: "asc"}]}),
             ];
             let page = self.page(&steps, from)?;
+            let ids = Option::<Vec<_>>::from_iter(page.iter().map(|object| object["_id"].as_str().map(str::to_owned)));
+            let ids = ids.ok_or_else(|| unusable("an object has no `_id`".into()))?;
+            if from > 0 && ids == earlier {
+                return Err(unusable("it gives the same page again".into()).into());
+            }
+            earlier = ids;
             let last = page.get(PAGE - 1).map(|last| last[field].as_i64().unwrap_or(since));
             visit(page)?;
             // Positions shift while analysts work, so they serve only to get through a page that has one time.
@@ -103,7 +111,7 @@ impl TheHive {
                 None => return Ok(()),
                 Some(last) if last > since => (since, from) = (last, 0),
                 Some(_) if from < 1_000 * PAGE => from += PAGE,
-                Some(_) => return Err(too_many(format!("objects have the same `{field}`")).into()),
+                Some(_) => return Err(unusable(format!("too many objects have the same `{field}`")).into()),
             }
         }
     }
@@ -144,6 +152,6 @@ impl TheHive {
     }
 }
 
-fn too_many(what: String) -> Error {
-    Error::Unusable { call: "TheHive's query".into(), reason: format!("too many {what}") }
+fn unusable(reason: String) -> Error {
+    Error::Unusable { call: "TheHive's query".into(), reason }
 }

@@ -2,12 +2,13 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::Value;
 use sha2::Sha256;
-use url::Url;
+use url::{Position, Url, form_urlencoded};
 
 use crate::{
     SecretSource,
@@ -42,6 +43,7 @@ impl Webhook {
         let options =
             Options { ca_file: settings.ca_file.clone(), timeout: Duration::from_secs(15), ..Options::default() };
         let client = Client::new(&url.origin().ascii_serialization(), None, options)?;
+        let client = secret_parts(&url).iter().fold(client, |client, part| client.hiding(part));
         if !client.is_private() {
             return Err(fail(&"will not send verdicts unencrypted; use https"));
         }
@@ -57,4 +59,19 @@ impl Webhook {
         let headers = [("x-squelch-timestamp", &*time), ("x-squelch-signature", &signature)];
         self.client.send_once_to(&Method::POST, &self.url, &headers, body)
     }
+}
+
+/// Each part of `url` that a receiver could take for a key, as it is written and as the receiver reads it.
+fn secret_parts(url: &Url) -> Vec<String> {
+    let decoded = |text: &str| {
+        let field = text.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
+        String::from_iter(form_urlencoded::parse(field.as_bytes()).map(|(text, _)| text))
+    };
+    let (target, password) = (&url[Position::BeforePath..Position::AfterQuery], url.password().unwrap_or_default());
+    let pieces = target.split(['/', '?', '&', '=']).filter(|piece| piece.len() >= 8);
+    let written = [target, url.path(), password].into_iter().filter(|part| part.len() > 1).chain(pieces);
+    let login = url[Position::BeforeUsername..Position::BeforeHost]
+        .strip_suffix('@')
+        .map(|_| STANDARD.encode(decoded(&format!("{}:{password}", url.username()))));
+    written.flat_map(|part| [part.to_owned(), decoded(part)]).chain(login).collect()
 }

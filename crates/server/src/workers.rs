@@ -13,7 +13,8 @@ use crate::stop::Stop;
 use crate::{Error, Report};
 
 const IDLE: Duration = Duration::from_millis(200);
-const AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// Doubles with each failure in a row, up to about half a minute.
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Workers {
     crew: Arc<Crew>,
@@ -61,7 +62,7 @@ impl Workers {
             while !crew.stop.wait(pause) {
                 (pause, failures) = guarded(&chore).map(|pause| (pause, 0)).unwrap_or_else(|error| {
                     (crew.report)(&format!("{name}: {error}"));
-                    (AFTER_FAILURE * (failures + 1), (failures + 1).min(11))
+                    (AFTER_FAILURE * (1 << failures), (failures + 1).min(5))
                 });
             }
         }));

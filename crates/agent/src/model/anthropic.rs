@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::settings::{ModelSettings, Provider};
-use super::{Failure, Response, count, extend_text, parse_arguments, parse_event, text};
+use super::{Failure, Response, check_calls, count, extend_text, parse_arguments, parse_event, text};
 use crate::{Call, Entry, Reply, Tokens};
 
 pub(super) fn body(settings: &ModelSettings, model: &str, transcript: &[Entry]) -> Value {
@@ -64,6 +64,7 @@ pub(super) fn read(events: impl Iterator<Item = Result<String, Failure>>) -> Res
         match event["type"].as_str().unwrap_or_default() {
             "content_block_start" if event["content_block"].is_object() => {
                 blocks.push((event["content_block"].take(), Value::Null));
+                check_calls(blocks.len())?;
             }
             "content_block_delta" => {
                 let block = event["index"].as_u64().and_then(|index| blocks.get_mut(index as usize));

@@ -21,6 +21,9 @@ use crate::{Bill, Entry, Protocol, Reply, SetupError, Tokens, wait_for};
 const BYTES_PER_TOKEN: u64 = 2;
 /// Room for what a provider adds to a prompt, such as its instructions on tools.
 const PROVIDER_TOKENS: u64 = 2_000;
+/// Far above what a model writes in a turn. A reply is stored and sent back, and each of its calls gets a result.
+const MAX_REPLY_BYTES: usize = 4 << 20;
+const MAX_CALLS: usize = 500;
 
 /// A provider, with its first model and the fallback.
 pub(crate) struct Model {
@@ -74,10 +77,30 @@ impl From<NoStream> for Failure {
         Failure {
             message,
             is_passing: is_passing && !is_spent,
-            may_be_billed: matches!(error, http::Error::NoReply { .. }),
+            // A gateway that tires of waiting has passed the request on.
+            may_be_billed: matches!(error, http::Error::NoReply { .. }) || matches!(error.status(), Some(504 | 524)),
             asked_wait: if let http::Error::Status { retry_after, .. } = error { retry_after } else { None },
         }
     }
+}
+
+impl Response {
+    /// Within bounds, without the key, and without a count that would let the call pass the caps for nothing.
+    fn checked(self, client: &Client) -> Result<Response, Failure> {
+        let text = serde_json::to_string(&self.reply).map_err(Failure::broken)?;
+        if text.len() > MAX_REPLY_BYTES {
+            return Err(Failure::broken(format!("the reply is over {MAX_REPLY_BYTES} bytes")));
+        }
+        // The key may have come in pieces, so the whole reply is searched and not each event.
+        let reply: Result<Reply, String> = serde_json::from_str(&client.scrub(text)).map_err(Failure::broken)?;
+        let has_written = reply.as_ref().is_ok_and(|reply| !reply.text.is_empty() || !reply.calls.is_empty());
+        let tokens = self.tokens.filter(|tokens| tokens.prompt() > 0 && (tokens.output > 0 || !has_written));
+        Ok(Response { reply, tokens })
+    }
+}
+
+fn check_calls(count: usize) -> Result<(), Failure> {
+    if count > MAX_CALLS { Err(Failure::broken(format!("the reply has over {MAX_CALLS} calls"))) } else { Ok(()) }
 }
 
 impl Request {
@@ -188,6 +211,7 @@ impl Model {
             Protocol::Anthropic => anthropic::read(events),
             Protocol::Openai => openai::read(events, request.turn),
         };
+        let response = response.and_then(|response| response.checked(&client));
         response.map_err(|failure| Failure { message: shorten(&client.redact(&failure.message), 400), ..failure })
     }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::settings::{MaxTokensField, ModelSettings};
-use super::{Failure, Response, count, extend_text, parse_arguments, parse_event, text};
+use super::{Failure, Response, check_calls, count, extend_text, parse_arguments, parse_event, text};
 use crate::{Call, Entry, Reply, Tokens};
 
 pub(super) fn body(settings: &ModelSettings, model: &str, transcript: &[Entry]) -> Value {
@@ -55,7 +55,10 @@ pub(super) fn read(events: impl Iterator<Item = Result<String, Failure>>, turn: 
                 extend_text(&mut message[part], &delta[part]);
             }
         }
-        delta["tool_calls"].as_array().into_iter().flatten().for_each(|piece| extend_calls(&mut calls, piece));
+        for piece in delta["tool_calls"].as_array().into_iter().flatten() {
+            extend_calls(&mut calls, piece);
+            check_calls(calls.len())?;
+        }
         finish = chunk["choices"][0]["finish_reason"].as_str().map(str::to_owned).or(finish);
         if usage["prompt_tokens"].is_u64() {
             let details = &usage["prompt_tokens_details"];

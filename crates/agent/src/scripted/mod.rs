@@ -90,24 +90,27 @@ pub struct TestServer {
 impl TestServer {
     /// `answer` gives the status and body, or none to leave the request waiting.
     pub fn start(mut answer: impl FnMut(&Received) -> Option<(u16, String)> + Send + 'static) -> TestServer {
+        let mut waiting = Vec::new();
+        TestServer::raw(move |request, mut stream| {
+            let Some((status, body)) = answer(request) else { return waiting.push(stream) };
+            let kind = if body.starts_with(':') { "text/event-stream" } else { "application/json" };
+            let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-type: {kind}\r\nretry-after-ms: 1");
+            // A client may hang up first.
+            let _ = stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes());
+        })
+    }
+
+    /// `answer` is given the connection, so that it can break the protocol.
+    pub fn raw(mut answer: impl FnMut(&Received, TcpStream) + Send + 'static) -> TestServer {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let url = format!("http://{}", listener.local_addr().expect("a bound address"));
         let server = TestServer { url, received: Arc::default() };
         let received = server.received.clone();
         thread::spawn(move || {
-            let mut waiting = Vec::new();
-            for mut stream in listener.incoming().flatten() {
+            for stream in listener.incoming().flatten() {
                 let Some(request) = Received::read(&stream) else { continue };
                 received.lock().expect("no holder panics").push(request.clone());
-                let Some((status, body)) = answer(&request) else {
-                    waiting.push(stream);
-                    continue;
-                };
-                let kind = if body.starts_with(':') { "text/event-stream" } else { "application/json" };
-                let head =
-                    format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-type: {kind}\r\nretry-after-ms: 1");
-                // A client may hang up first.
-                let _ = stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes());
+                answer(&request, stream);
             }
         });
         server

@@ -2,8 +2,8 @@ use std::ops::ControlFlow;
 use std::thread;
 use std::time::Duration;
 
-use serde_json::json;
-use squelch_agent::scripted::{ScriptedModel, Step};
+use serde_json::{Value, json};
+use squelch_agent::scripted::{ScriptedModel, Step, TestServer};
 use squelch_agent::{Block, Stop};
 use squelch_store::{Cap, DATABASE_FILE, Store};
 
@@ -85,4 +85,38 @@ fn only_what_the_provider_has_not_counted_is_reserved_by_the_byte() {
     }
     bench.agent["run_cap"] = json!(0.2);
     assert_eq!((bench.ending(), model.requests().len()), (Err(Stop::Cap(Cap::Run)), 2));
+}
+
+/// A server that gives every request this `delta` and `usage`.
+fn always(delta: Value, usage: Value) -> TestServer {
+    let chunk = json!({"choices": [{"delta": delta, "finish_reason": "stop"}], "usage": usage});
+    TestServer::start(move |_| Some((200, format!(":\n\ndata: {chunk}\n\ndata: [DONE]\n\n"))))
+}
+
+#[test]
+fn a_call_whose_cost_is_not_credibly_told_is_charged_its_ceiling() {
+    let words = || json!({"content": "Thinking."});
+    for server in [
+        always(words(), json!({"prompt_tokens": 0, "completion_tokens": 0})),
+        always(words(), json!({"prompt_tokens": 900})),
+        TestServer::start(|_| Some((504, String::new()))),
+    ] {
+        let mut bench = Bench::new("openai", &server.url);
+        bench.model["prices"] = json!({"claude-opus-5-6": {"input": 0, "output": 1000}});
+        (bench.model["max_tokens"], bench.agent["run_cap"]) = (json!(100), json!(0.22));
+        assert_eq!((bench.ending(), server.requests().len()), (Err(Stop::Cap(Cap::Run)), 2));
+    }
+}
+
+#[test]
+fn a_reply_that_no_model_could_write_is_a_failure_and_is_not_stored() {
+    let calls = Value::from_iter((0..501).map(|index| json!({"index": index, "function": {"name": "echo"}})));
+    for delta in [json!({"tool_calls": calls}), json!({"content": "x".repeat(5 << 20)})] {
+        let bench = Bench::new("openai", &always(delta, Value::Null).url);
+        for _ in 0..2 {
+            bench.step();
+        }
+        let transcript = bench.transcript();
+        assert!(transcript.contains("the model's stream broke: the reply") && transcript.len() < 100_000);
+    }
 }

@@ -1,5 +1,5 @@
 use serde_json::json;
-use squelch_agent::scripted::ScriptedModel;
+use squelch_agent::scripted::{ScriptedModel, Step};
 use squelch_agent::{Block, Ending, Signature, Tool};
 
 use crate::bench::{Bench, PROVIDERS, echo, submit};
@@ -49,4 +49,14 @@ fn a_tools_schema_shows_no_address() {
     bench.lane.tools = vec![Tool::new(signature, |Arguments { sensor }| Ok(sensor.into()))];
     bench.ending().unwrap();
     assert!(model.requests()[0].body["tools"].to_string().contains("Such as IP_PRIVATE_1."));
+}
+
+#[test]
+fn a_key_that_comes_back_in_pieces_as_the_models_words_is_not_stored() {
+    let model = ScriptedModel::start([Step::Say(format!("Bad key {}", crate::bench::KEY))]);
+    let bench = Bench::new("anthropic", &model.url);
+    for _ in 0..2 {
+        bench.step();
+    }
+    assert!(bench.transcript().contains("Bad key ***") && !bench.transcript().contains(crate::bench::KEY));
 }

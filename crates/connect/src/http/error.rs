@@ -30,6 +30,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// A request that got no response. The cause leaves out the URL, which may be secret.
+    pub(super) fn unanswered(call: &str, error: reqwest::Error) -> Self {
+        let (is_unsent, call, cause) = (error.is_connect(), call.to_owned(), root_cause(&error.without_url()));
+        if is_unsent { Self::Connect { call, cause } } else { Self::NoReply { call, cause } }
+    }
+
     /// The HTTP status, if the server refused the request with one.
     pub fn status(&self) -> Option<u16> {
         match self {

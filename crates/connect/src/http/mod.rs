@@ -5,11 +5,13 @@
 
 mod error;
 mod once;
+mod redact;
 mod relay;
 mod retry;
 mod stream;
 
 use std::{
+    collections::HashSet,
     fs,
     io::Read,
     path::PathBuf,
@@ -114,6 +116,8 @@ pub struct Client {
     transport: reqwest::blocking::Client,
     base: Url,
     credential: Option<Credential>,
+    /// What no reply or error may repeat, longest first.
+    secrets: Vec<SecretString>,
     options: Options,
 }
 
@@ -121,7 +125,7 @@ struct Reply {
     call: String,
     status: StatusCode,
     headers: HeaderMap,
-    body: Vec<u8>,
+    body: String,
 }
 
 impl Client {
@@ -157,7 +161,8 @@ impl Client {
         let transport = builder
             .build()
             .map_err(|error| Error::Settings(format!("cannot set up TLS: {}", error::root_cause(&error))))?;
-        Ok(Self { transport, base, credential, options })
+        let secret = credential.as_ref().map_or("", Credential::secret).to_owned();
+        Ok(Self { transport, base, credential, secrets: Vec::new(), options }.hiding(&secret))
     }
 
     /// Reads one JSON document. Each item of `path` becomes one segment under the base URL, slashes included.
@@ -169,7 +174,8 @@ impl Client {
     pub fn get_all<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Vec<T>, Error> {
         let mut url = self.url(path, query);
         let mut items = Vec::new();
-        for _ in 0..MAX_PAGES {
+        let mut seen = HashSet::new();
+        while seen.len() < MAX_PAGES && seen.insert(url.clone()) {
             let reply = self.call(&Method::GET, url.clone(), Body::Empty)?;
             items.extend(self.decode::<Vec<T>>(&reply)?);
             match next_page(&reply.headers) {
@@ -177,7 +183,8 @@ impl Client {
                 None => return Ok(items),
             }
         }
-        Err(Error::Unusable { call: describe(&Method::GET, &url), reason: format!("more than {MAX_PAGES} pages") })
+        let reason = format!("its pages go in a circle, or number over {MAX_PAGES}");
+        Err(Error::Unusable { call: self.scrub(describe(&Method::GET, &url)), reason })
     }
 
     /// Sends a JSON body and reads the JSON reply. `POST` and `PATCH` are repeated only if the server did not act.
@@ -219,7 +226,7 @@ impl Client {
             }
             url = self.follow(&reply, &url, location)?;
         }
-        Err(Error::Unusable { call: describe(method, &url), reason: "too many redirects".into() })
+        Err(Error::Unusable { call: self.scrub(describe(method, &url)), reason: "too many redirects".into() })
     }
 
     fn call_with_retries(&self, method: &Method, url: &Url, body: Body) -> Result<Reply, Error> {
@@ -232,14 +239,14 @@ impl Client {
             };
             // A search that used up its time would only load the server again.
             let repeatable =
-                method.is_idempotent() || (self.options.reads_only && started.elapsed() < self.options.timeout);
+                if self.options.reads_only { started.elapsed() < self.options.timeout } else { method.is_idempotent() };
             thread::sleep(self.options.backoff.pause(repeatable, &error, retries_made).ok_or(error)?);
             retries_made += 1;
         }
     }
 
     fn attempt(&self, method: &Method, url: &Url, body: Body) -> Result<Reply, Error> {
-        let call = describe(method, url);
+        let call = self.scrub(describe(method, url));
         // Set on the request, the time-out also covers a body that trickles in.
         let mut request = self.transport.request(method.clone(), url.clone()).timeout(self.options.timeout);
         request = match (body, &self.credential) {
@@ -250,17 +257,17 @@ impl Client {
             }
             (Body::Form(fields), _) => request.form(fields),
         };
-        let response = request.send().map_err(|error| {
-            let (call, cause) = (call.clone(), error::root_cause(&error));
-            if error.is_connect() { Error::Connect { call, cause } } else { Error::NoReply { call, cause } }
-        })?;
+        let response = request.send().map_err(|error| Error::unanswered(&call, error))?;
         let (status, headers) = (response.status(), response.headers().clone());
         let limit = self.options.max_reply_bytes;
         let mut body = Vec::new();
         match response.take(limit.saturating_add(1)).read_to_end(&mut body) {
             Err(error) => Err(Error::NoReply { call, cause: error::root_cause(&error) }),
             Ok(size) if size as u64 > limit => Err(Error::Unusable { call, reason: format!("over {limit} bytes") }),
-            Ok(_) => Ok(Reply { call, status, headers, body }),
+            Ok(_) => {
+                let text = String::from_utf8(body).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into());
+                Ok(Reply { call, status, headers, body: self.scrub(text) })
+            }
         }
     }
 
@@ -269,7 +276,7 @@ impl Client {
             return Ok(reply);
         }
         let (call, status) = (reply.call, reply.status.as_u16());
-        let message = self.quote(&String::from_utf8_lossy(&reply.body));
+        let message = self.quote(&reply.body);
         let wait = retry::asked_wait(&reply.headers);
         Err(match status {
             429 => Error::RateLimited { call, wait },
@@ -290,7 +297,7 @@ impl Client {
     }
 
     fn decode<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T, Error> {
-        serde_json::from_slice(&reply.body).map_err(|error| Error::Unusable {
+        serde_json::from_str(&reply.body).map_err(|error| Error::Unusable {
             call: reply.call.clone(),
             reason: format!("not the JSON expected ({}); check the URL", self.quote(&error.to_string())),
         })
@@ -300,11 +307,6 @@ impl Client {
     fn quote(&self, text: &str) -> String {
         let text = self.redact(text);
         text.trim().chars().take(MAX_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
-    }
-
-    /// `text` without the credential.
-    pub fn redact(&self, text: &str) -> String {
-        self.credential.as_ref().map_or_else(|| text.to_owned(), |own| text.replace(own.secret(), "***"))
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use url::Url;
 
-use super::{Client, Error, Method, describe, error::root_cause, is_loopback};
+use super::{Client, Error, Method, describe, is_loopback};
 
 impl Client {
     /// Whether nobody on the network can read what is sent.
@@ -29,22 +29,16 @@ impl Client {
         let call = describe(method, &self.base);
         let request = self.transport.request(method.clone(), url.clone()).header("content-type", "application/json");
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let response = request.timeout(self.options.timeout).body(body).send().map_err(|error| {
-            let error = error.without_url();
-            let (call, cause) = (call.clone(), root_cause(&error));
-            if error.is_connect() { Error::Connect { call, cause } } else { Error::NoReply { call, cause } }
-        })?;
+        let response =
+            request.timeout(self.options.timeout).body(body).send().map_err(|error| Error::unanswered(&call, error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(());
         }
         let mut words = Vec::new();
         // The status alone is still worth reporting.
-        let _ = response.take(4096).read_to_end(&mut words);
-        let secrets = url.path().split('/').chain(url.query().into_iter().flat_map(|query| query.split(['&', '='])));
-        let words = secrets
-            .filter(|part| part.len() >= 8)
-            .fold(String::from_utf8_lossy(&words).into_owned(), |words, part| words.replace(part, "***"));
+        let _ = response.take(64 << 10).read_to_end(&mut words);
+        let words = String::from_utf8_lossy(&words);
         Err(Error::Status { call, status: status.as_u16(), message: self.quote(&words), retry_after: None })
     }
 }

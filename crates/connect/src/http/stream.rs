@@ -21,12 +21,13 @@ impl Client {
     pub fn stream(&self, path: &[&str], body: &Value) -> Result<impl Iterator<Item = Result<String, Error>>, NoStream> {
         let url = self.url(path, &[]);
         let call = describe(&Method::POST, &url);
-        let response = self.transport.post(url).timeout(self.options.timeout).json(body).send().map_err(|error| {
-            let (call, cause) = (call.clone(), root_cause(&error));
-            let error =
-                if error.is_connect() { Error::Connect { call, cause } } else { Error::NoReply { call, cause } };
-            NoStream { error, is_passing: true }
-        })?;
+        let response = self
+            .transport
+            .post(url)
+            .timeout(self.options.timeout)
+            .json(body)
+            .send()
+            .map_err(|error| NoStream { error: Error::unanswered(&call, error), is_passing: true })?;
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let mut reader = BufReader::new(response.take(self.options.max_reply_bytes));
         if status != 200 {

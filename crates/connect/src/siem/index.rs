@@ -17,6 +17,9 @@ const CLOSED_OBJECTS: &[&str] = &["nested", "flat_object", "flattened"];
 pub(super) struct Capabilities {
     /// For each path, its types across the indices.
     fields: BTreeMap<String, BTreeMap<String, serde::de::IgnoredAny>>,
+    /// Elasticsearch answers for the other indices.
+    #[serde(default)]
+    pub failures: Vec<serde::de::IgnoredAny>,
 }
 
 pub(super) struct Index {

@@ -37,8 +37,8 @@ pub(super) trait Dialect {
     /// Returns the job's id.
     fn start(&self, query: &str, window: Option<Window>, time_limit: Duration) -> Answer<String>;
 
-    /// A job that is done gives all its rows, or else an error.
-    fn poll(&self, job: &str, step: Option<Step>) -> Answer<Progress>;
+    /// A job that is done gives all its rows, or else an error. It asks for no further page after `deadline`.
+    fn poll(&self, job: &str, step: Option<Step>, deadline: Instant) -> Answer<Progress>;
 
     /// A failure is passed over, since the server also drops a job that nobody polls.
     fn cancel(&self, job: &str);
@@ -68,7 +68,7 @@ impl<D: Dialect> Jobs<D> {
         let job = self.dialect.start(&query, window, self.time_limit)?;
         let mut pause = Duration::from_millis(25);
         let rows = loop {
-            match (self.dialect.poll(&job, step), deadline.checked_duration_since(Instant::now())) {
+            match (self.dialect.poll(&job, step, deadline), deadline.checked_duration_since(Instant::now())) {
                 (Ok(Progress::Done(rows)), _) => break Ok(rows),
                 (Err(why), _) => break Err(why),
                 (Ok(_), None) => break Err(Incomplete::TimedOut),
@@ -80,6 +80,33 @@ impl<D: Dialect> Jobs<D> {
         self.dialect.cancel(&job);
         rows
     }
+}
+
+/// A job keeps no more rows on Splunk, which does not say when it dropped some.
+pub(super) const MAX_ROWS: usize = 50_000;
+
+/// Adds pages to `rows` until they number `total`. `page` is told how many there are so far.
+pub(super) fn read_pages(
+    mut rows: Vec<Value>,
+    total: usize,
+    deadline: Instant,
+    page: impl Fn(usize) -> Answer<Vec<Value>>,
+) -> Answer<Vec<Value>> {
+    if total >= MAX_ROWS {
+        return Err(Incomplete::Partial(format!("a job keeps at most {MAX_ROWS} rows")));
+    }
+    while rows.len() < total {
+        if !rows.is_empty() && Instant::now() > deadline {
+            return Err(Incomplete::TimedOut);
+        }
+        let more = page(rows.len())?;
+        // A server that does not page gives the first rows again.
+        if more.is_empty() || more == rows {
+            return Err(Incomplete::Partial("the job gave fewer rows than it found".into()));
+        }
+        rows.extend(more);
+    }
+    Ok(rows)
 }
 
 /// Both servers write numbers as text.
@@ -135,8 +162,8 @@ impl<D: Dialect> EventSource for Jobs<D> {
         }
         let mut counts = vec![0; window.days().count()];
         for row in self.rows(search, Some(Step::CountByDay(window)), Some(window))? {
-            *counts.get_mut(number(&row[DAY])?).ok_or_else(|| unusable("day inside the window"))? +=
-                number(&row[COUNT])?;
+            let count = counts.get_mut(number(&row[DAY])?).ok_or_else(|| unusable("day inside the window"))?;
+            *count = number(&row[COUNT])?.checked_add(*count).ok_or_else(|| unusable("count"))?;
         }
         Ok(counts)
     }

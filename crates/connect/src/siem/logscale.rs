@@ -1,13 +1,13 @@
 //! The query jobs of Falcon LogScale, and of NG-SIEM, which wants an OAuth token for them.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, time::Duration, time::Instant};
 
 use serde_json::{Value, json};
 use squelch_engine::source::{Answer, Incomplete, Window};
 use squelch_records::shorten;
 use squelch_rules::{Language, render::cql_field};
 
-use super::jobs::{COUNT, DAY, Dialect, Progress, Step, job_error, number};
+use super::jobs::{COUNT, DAY, Dialect, Progress, Step, job_error, number, read_pages};
 use super::{Kind, SiemSettings, settings::required, unusable};
 use crate::http::{self, Backoff, Body, Client, Credential, Method};
 
@@ -92,13 +92,13 @@ impl Dialect for LogScale {
             .ok_or_else(|| unusable("job `id`"))
     }
 
-    fn poll(&self, job: &str, step: Option<Step>) -> Answer<Progress> {
+    fn poll(&self, job: &str, step: Option<Step>, deadline: Instant) -> Answer<Progress> {
         let page = |query: &[(&str, &str)]| self.call(Method::GET, Some(job), query, Body::Empty).map_err(job_error);
         let reply = page(&[])?;
         let about = &reply["metaData"];
         if reply["cancelled"] == true {
             return Err(Incomplete::Partial("the job was cancelled".into()));
-        } else if reply["done"] != true {
+        } else if !reply["done"].as_bool().ok_or_else(|| unusable("`done`"))? {
             return Ok(Progress::Running(
                 about["pollAfter"].as_u64().map(|ms| Duration::from_millis(ms.clamp(10, LONGEST_PAUSE_MS))),
             ));
@@ -107,16 +107,12 @@ impl Dialect for LogScale {
         } else if about["workDone"].as_u64() < about["totalWork"].as_u64() {
             return Err(Incomplete::Partial("the job ended with work left".into()));
         }
-        let (total, mut rows) =
-            (number(&about["eventCount"])?, reply["events"].as_array().cloned().unwrap_or_default());
-        while rows.len() < total {
-            let (offset, limit) = (rows.len().to_string(), (total - rows.len()).to_string());
-            match page(&[("paginationOffset", &offset), ("paginationLimit", &limit)])?["events"].as_array() {
-                // A server that does not page gives the first rows again.
-                Some(more) if !more.is_empty() && *more != rows => rows.extend_from_slice(more),
-                _ => return Err(Incomplete::Partial("the job gave fewer rows than it found".into())),
-            }
-        }
+        let (total, events) =
+            (number(&about["eventCount"])?, |page: &Value| page["events"].as_array().cloned().unwrap_or_default());
+        let rows = read_pages(events(&reply), total, deadline, |offset| {
+            let (limit, offset) = ((total - offset).to_string(), offset.to_string());
+            Ok(events(&page(&[("paginationOffset", &offset), ("paginationLimit", &limit)])?))
+        })?;
         match about["extraData"]["hasMoreEvents"] == "true"
             && !matches!(step, Some(Step::Sample(limit)) if rows.len() >= limit)
         {

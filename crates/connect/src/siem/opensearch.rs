@@ -12,7 +12,8 @@ use squelch_rules::render::{self, Pipelines};
 use squelch_rules::{Condition, Test};
 
 use super::{
-    Kind, Siem, SiemSettings, index::Index, index::limited_fields, native_text, only, settings::required, unusable,
+    Kind, Siem, SiemSettings, index::Capabilities, index::Index, index::limited_fields, native_text, only,
+    settings::required, unusable,
 };
 use crate::http::{self, Backoff, Body, Client, Credential, Method};
 
@@ -84,7 +85,11 @@ impl OpenSearch {
 
     fn index(&self, indices: &str) -> Answer<Rc<Index>> {
         if !self.indices.borrow().contains_key(indices) {
-            let capabilities = self.http.get(&[indices, "_field_caps"], &[("fields", "*"), MUST_EXIST])?;
+            let capabilities: Capabilities =
+                self.http.get(&[indices, "_field_caps"], &[("fields", "*"), MUST_EXIST])?;
+            if !capabilities.failures.is_empty() {
+                return Err(Incomplete::Partial("some indices did not list their fields".into()));
+            }
             self.indices.borrow_mut().insert(indices.to_owned(), Rc::new(Index::new(capabilities, &self.mapping)));
         }
         Ok(self.indices.borrow()[indices].clone())
@@ -136,7 +141,8 @@ impl OpenSearch {
         if reply["timed_out"].as_bool().ok_or_else(|| unusable("`timed_out`"))? {
             return Err(Incomplete::TimedOut);
         } else if let Some(reason) = reply.pointer("/_shards/failures/0/reason") {
-            let (is_query, reason) = (reason["type"] == "query_shard_exception", shorten(&reason.to_string(), 300));
+            let (is_query, reason) =
+                (reason["type"] == "query_shard_exception", shorten(&self.http.redact(&reason.to_string()), 300));
             return Err(if is_query {
                 Incomplete::Rejected(reason)
             } else {
@@ -222,8 +228,9 @@ impl OpenSearch {
 
     fn aggregate(&self, target: &Target, counted: Option<&str>, aggregation: Value) -> Answer<(Value, Vec<Value>)> {
         let body = json!({"size": 0, "aggs": {"answer": aggregation}});
-        let mut answer =
-            self.run(target, vec![self.exact_query(target, counted)?], body)?["aggregations"]["answer"].take();
+        let mut reply = self.run(target, vec![self.exact_query(target, counted)?], body)?;
+        let answer = reply.pointer_mut("/aggregations/answer").map(Value::take).filter(Value::is_object);
+        let mut answer = answer.ok_or_else(|| unusable("buckets"))?;
         let Value::Array(buckets) = answer["buckets"].take() else { return Err(unusable("buckets")) };
         Ok((answer, buckets))
     }
@@ -253,8 +260,8 @@ impl EventSource for OpenSearch {
     fn count(&self, search: &Search, window: Option<Window>) -> Answer<usize> {
         let target = self.target(search, window)?;
         match target.condition.as_constant() {
-            // The index lacks the fields that mark the log source.
-            Some(false) => Ok(0),
+            // The index lacks the fields that mark the log source, or seems to because its shards are down.
+            Some(false) => self.total(&Target { window: None, ..target }, vec![json!({"match_none": {}})]),
             _ => self.total(&target, vec![self.exact_query(&target, None)?]),
         }
     }

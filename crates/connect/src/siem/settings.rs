@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU16, path::PathBuf, time::Duration};
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use crate::SecretSource;
@@ -66,11 +66,10 @@ impl SiemSettings {
 
     pub(super) fn client(&self, credential: Option<Credential>, backoff: Backoff) -> Result<Client, Error> {
         let (ca_file, timeout) = (self.ca_file.clone(), self.time_limit() + GRACE);
-        Client::new(
-            &self.url,
-            credential,
-            Options { ca_file, timeout, backoff, reads_only: true, ..Options::default() },
-        )
+        let options = Options { ca_file, timeout, backoff, reads_only: true, ..Options::default() };
+        let client = Client::new(&self.url, credential, options)?;
+        // What is sent may be made from the secret, as with a password.
+        Ok(client.hiding(self.secret().unwrap_or_default().expose_secret()))
     }
 
     pub(super) fn secret(&self) -> Result<SecretString, Error> {

@@ -1,6 +1,6 @@
 //! Splunk's search jobs.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use squelch_engine::source::{Answer, Incomplete, Window};
@@ -8,13 +8,11 @@ use squelch_records::shorten;
 use squelch_rules::Language;
 use squelch_rules::render::{check_spl_reads_only, spl_field};
 
-use super::jobs::{COUNT, DAY, Dialect, Progress, Step, job_error, number};
+use super::jobs::{COUNT, DAY, Dialect, MAX_ROWS, Progress, Step, job_error, number, read_pages};
 use super::{SiemSettings, unusable};
 use crate::http::{self, Backoff, Body, Client, Credential, Method};
 
 const PAGE_SIZE: usize = 500;
-/// A job keeps no more rows, and does not say when it dropped some.
-const MAX_ROWS: usize = 50_000;
 /// Seconds after which the server cancels a job that nobody polls, as when Squelch was killed.
 const AUTO_CANCEL: &str = "60";
 const JSON: (&str, &str) = ("output_mode", "json");
@@ -60,22 +58,12 @@ impl Splunk {
         }
     }
 
-    fn results(&self, job: &str, total: usize) -> Answer<Vec<Value>> {
-        if total >= MAX_ROWS {
-            return Err(Incomplete::Partial(format!("a job keeps at most {MAX_ROWS} rows")));
-        }
-        let mut rows = Vec::new();
-        while rows.len() < total {
-            let (count, offset) = (PAGE_SIZE.to_string(), rows.len().to_string());
-            let page =
-                self.call(&["jobs", job, "results"], &[("count", &count), ("offset", &offset)]).map_err(job_error)?;
-            check_messages(&page["messages"])?;
-            match page["results"].as_array() {
-                Some(more) if !more.is_empty() && !is_set(&page["preview"]) => rows.extend_from_slice(more),
-                _ => return Err(Incomplete::Partial("the job gave fewer rows than it found".into())),
-            }
-        }
-        Ok(rows)
+    fn results(&self, job: &str, offset: usize) -> Answer<Vec<Value>> {
+        let (count, offset) = (PAGE_SIZE.to_string(), offset.to_string());
+        let page =
+            self.call(&["jobs", job, "results"], &[("count", &count), ("offset", &offset)]).map_err(job_error)?;
+        check_messages(&page["messages"])?;
+        Ok(page["results"].as_array().filter(|_| !is_set(&page["preview"])).cloned().unwrap_or_default())
     }
 }
 
@@ -136,10 +124,13 @@ impl Dialect for Splunk {
         self.call(&["jobs"], &form)?["sid"].as_str().map(str::to_owned).ok_or_else(|| unusable("`sid`"))
     }
 
-    fn poll(&self, job: &str, _: Option<Step>) -> Answer<Progress> {
+    fn poll(&self, job: &str, _: Option<Step>, deadline: Instant) -> Answer<Progress> {
         let reply = self.call(&["jobs", job], &[]).map_err(job_error)?;
         let state = &reply["entry"][0]["content"];
-        if is_set(&state["isFailed"]) || state["dispatchState"] == "FAILED" {
+        // A job that has not begun may answer with nothing.
+        if !reply.is_null() && !state.is_object() {
+            return Err(unusable("job"));
+        } else if is_set(&state["isFailed"]) || state["dispatchState"] == "FAILED" {
             let said = check_messages(&state["messages"]).err().filter(|why| matches!(why, Incomplete::Rejected(_)));
             return Err(said.unwrap_or(Incomplete::Rejected("the job failed".into())));
         } else if !is_set(&state["isDone"]) {
@@ -151,7 +142,8 @@ impl Dialect for Splunk {
             return Err(Incomplete::Partial("the job's events were truncated".into()));
         }
         check_messages(&state["messages"])?;
-        self.results(job, number(&state["resultCount"])?).map(Progress::Done)
+        read_pages(Vec::new(), number(&state["resultCount"])?, deadline, |offset| self.results(job, offset))
+            .map(Progress::Done)
     }
 
     fn cancel(&self, job: &str) {

@@ -2,6 +2,7 @@ mod captures;
 mod fixtures;
 mod http;
 mod logscale;
+mod nonsense;
 mod opensearch;
 mod secret;
 mod server;

@@ -9,7 +9,6 @@ use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use squelch_connect::thehive::Kind;
 use squelch_store::{NewAlert, Scope};
 use utoipa::{IntoParams, ToSchema};
 
@@ -99,10 +98,13 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, Problem> {
 
 /// TheHive does not deliver twice, so the alert is stored even if its observables cannot be had.
 async fn with_observables(api: &Arc<Api>, mut object: serde_json::Value) -> Result<NewAlert, Problem> {
+    let _turn = match &api.thehive {
+        Some(thehive) => thehive.lookups.acquire().await.ok(),
+        None => None,
+    };
     let api = api.clone();
     let convert = move || {
-        if let Some(Err(error)) = api.thehive.as_ref().map(|thehive| thehive.add_observables(Kind::Alert, &mut object))
-        {
+        if let Some(Err(error)) = api.thehive.as_ref().map(|thehive| thehive.try_to_add_observables(&mut object)) {
             (api.report)(&format!("thehive: an alert is stored without its observables: {error}"));
         }
         thehive::to_alert(object)

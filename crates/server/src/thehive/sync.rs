@@ -1,11 +1,16 @@
 //! Asking TheHive for what its webhooks do not say, or did not deliver.
 
+use std::time::{Duration, Instant};
+
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
+use squelch_connect::http;
 use squelch_connect::thehive::{Kind, TheHive, TheHiveSettings};
 use squelch_events::AlertFormat;
 use squelch_store::{NewAlert, Store, Target};
+use tokio::sync::Semaphore;
 
 use super::{own_id, target, to_alert, to_closure};
 use crate::Error;
@@ -13,6 +18,10 @@ use crate::settings::ServerSettings;
 
 /// Each poll looks this far back, for objects that TheHive indexed late.
 const OVERLAP_MS: i64 = 120_000;
+/// How long intake does without observables once TheHive has given no reply.
+const RESPITE: Duration = Duration::from_secs(30);
+/// How many threads intake may have waiting for TheHive. The rest stay free for other requests.
+const LOOKUPS: usize = 8;
 
 /// What a look at TheHive's closures brought.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -31,6 +40,8 @@ pub struct TheHiveSync {
     store: Store,
     labels: AlertFormat,
     settings: ServerSettings,
+    pub(crate) lookups: Semaphore,
+    last_silence: Mutex<Option<Instant>>,
 }
 
 impl TheHiveSync {
@@ -41,11 +52,25 @@ impl TheHiveSync {
         labels: AlertFormat,
         settings: ServerSettings,
     ) -> Result<Self, Error> {
-        Ok(Self { client: TheHive::new(thehive)?, store, labels, settings })
+        let (lookups, last_silence) = (Semaphore::new(LOOKUPS), Mutex::default());
+        Ok(Self { client: TheHive::new(thehive)?, store, labels, settings, lookups, last_silence })
+    }
+
+    /// For an alert whose sender is waiting. A TheHive that hangs costs one time limit, and not one for each alert.
+    pub(crate) fn try_to_add_observables(&self, alert: &mut Value) -> Result<(), String> {
+        if self.last_silence.lock().is_some_and(|silence| silence.elapsed() < RESPITE) {
+            return Err("TheHive has just failed to answer".into());
+        }
+        self.add_observables(Kind::Alert, alert).map_err(|error| {
+            if matches!(error, Error::Http(http::Error::Connect { .. } | http::Error::NoReply { .. })) {
+                *self.last_silence.lock() = Some(Instant::now());
+            }
+            error.to_string()
+        })
     }
 
     /// Adds the observables, which TheHive sends with neither an alert nor a case.
-    pub(crate) fn add_observables(&self, kind: Kind, object: &mut Value) -> Result<(), Error> {
+    fn add_observables(&self, kind: Kind, object: &mut Value) -> Result<(), Error> {
         if let Some(id) = object["_id"].as_str() {
             let brief = |full: Value| serde_json::json!({"dataType": full["dataType"], "data": full["data"]});
             object["observables"] =
