@@ -71,6 +71,12 @@ impl Publisher {
         Ok(self.listed.insert(known))
     }
 
+    /// The request with these keys, in any state.
+    pub fn find(&mut self, subject: &str, fingerprint: &str) -> Result<Option<&OwnRequest>, Error> {
+        let branch = Branch::new(subject, fingerprint);
+        Ok(self.requests()?.iter().find(|own| own.branch == branch))
+    }
+
     /// The forge, to read from and to comment on.
     pub fn forge(&self) -> &dyn Forge {
         &*self.forge

@@ -24,6 +24,7 @@ pub struct Publication {
     /// Why it is held or stopped.
     pub detail: String,
     /// Paths from the repository's root with their text: as they were sent, and after a merge as they were merged.
+    /// A tune that is held has them only if the forge may have its request, because a try broke off.
     #[serde(deserialize_with = "column::json", skip_serializing)]
     pub files: Vec<(String, String)>,
 }
@@ -48,7 +49,7 @@ pub enum TuneFilter<'a> {
     All,
     /// Those of the rule with this key.
     OfRule(&'a str),
-    /// Those that a publisher has yet to open.
+    /// Those that a publisher has yet to open, or may have opened unawares.
     Unsent,
     /// Those whose merge request is open.
     Open,
@@ -71,7 +72,10 @@ fn select(db: &mut Transaction, filter: TuneFilter, before: i64, limit: usize) -
     let (condition, rule) = match filter {
         TuneFilter::All => ("1 = 1".into(), None),
         TuneFilter::OfRule(rule) => ("subject = ?3".into(), Some(Value::from(rule))),
-        TuneFilter::Unsent => (format!("state IN ('waiting', 'approved') AND NOT {}", published("<> 'held'")), None),
+        TuneFilter::Unsent => {
+            let (done, begun) = (published("<> 'held'"), published("= 'held' AND files <> '[]'"));
+            (format!("(state IN ('waiting', 'approved') AND NOT {done}) OR {begun}"), None)
+        }
         TuneFilter::Open => (published("= 'open'"), None),
         TuneFilter::Reviewed => {
             (format!("state = 'rejected' OR {}", published("IN ('merged', 'edited', 'rejected')")), None)
@@ -104,7 +108,7 @@ pub(crate) fn propose(db: &mut Transaction, proposal: &Proposal) -> Result<(Stor
     }
     let id = proposals::insert(db, proposal)?;
     for StoredTune { proposal, body, publication } in &earlier {
-        let is_sent = publication.as_ref().is_some_and(|sent| sent.url.is_some());
+        let is_sent = publication.as_ref().is_some_and(|sent| sent.url.is_some() || !sent.files.is_empty());
         if proposal.state == ProposalState::Waiting && body.requester.is_none() && !is_sent {
             let why = format!("proposal {id} replaces it");
             proposals::decide(db, proposal.id, ProposalState::Withdrawn, SQUELCH, Some(&why))?;

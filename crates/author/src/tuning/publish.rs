@@ -23,6 +23,10 @@ fn unsent(state: PublicationState, detail: impl ToString) -> Publication {
     Publication { state, url: None, detail: detail.to_string(), files: Vec::new() }
 }
 
+fn opened(url: String, files: Vec<(String, String)>) -> Publication {
+    Publication { state: PublicationState::Open, url: Some(url), detail: String::new(), files }
+}
+
 /// One round of the publisher.
 struct Round<'a> {
     rulebook: &'a Arc<Rulebook>,
@@ -42,7 +46,7 @@ impl Rulebook {
     ) -> Result<Vec<StoredTune>> {
         let mut tunes = store.tunes(TuneFilter::Unsent, i64::MAX, usize::MAX)?;
         let is_approved = |tune: &StoredTune| tune.proposal.state == ProposalState::Approved;
-        tunes.retain(|tune| is_approved(tune) || !self.nominations.needs_approval);
+        tunes.retain(|tune| tune.proposal.state != ProposalState::Waiting || !self.nominations.needs_approval);
         tunes.sort_by_key(|tune| (!is_approved(tune), tune.body.requester.is_none(), tune.proposal.id));
         tunes.extend(store.tunes(TuneFilter::Open, i64::MAX, usize::MAX)?);
         if tunes.is_empty() {
@@ -59,10 +63,17 @@ impl Rulebook {
                 Some(open) => round
                     .follow(&tune, open)
                     .unwrap_or_else(|error| Publication { detail: error.to_string(), ..open.clone() }),
-                None => round.open(&tune).unwrap_or_else(|error| unsent(PublicationState::Held, error)),
+                None => round.open_or_find(&tune).or_else(|error| {
+                    Ok::<_, Error>(Publication {
+                        files: round.last_sent(&tune)?,
+                        ..unsent(PublicationState::Held, error)
+                    })
+                })?,
             };
-            if tune.publication.as_ref() != Some(&publication) {
+            if store.publication(tune.proposal.id)?.as_ref() != Some(&publication) {
                 store.set_publication(tune.proposal.id, &publication)?;
+            }
+            if tune.publication.as_ref() != Some(&publication) {
                 changed.push(store.tune(tune.proposal.id)?);
             }
         }
@@ -71,11 +82,25 @@ impl Rulebook {
 }
 
 impl Round<'_> {
-    fn open(&mut self, StoredTune { proposal, body, .. }: &StoredTune) -> Result<Publication> {
-        use PublicationState::{Held, Stopped};
+    fn last_sent(&self, tune: &StoredTune) -> Result<Vec<(String, String)>> {
+        Ok(self.store.publication(tune.proposal.id)?.map(|sent| sent.files).unwrap_or_default())
+    }
+
+    /// A try that broke off may have opened the request. That one must be followed, even if it would not be opened now.
+    fn open_or_find(&mut self, tune: &StoredTune) -> Result<Publication> {
         // A person's request is not barred by the rejection of an earlier one like it.
-        let own_number = body.requester.as_ref().map(|_| proposal.id.to_string()).unwrap_or_default();
-        let fingerprint = format!("{}{own_number}", body.fingerprint);
+        let own_number = tune.body.requester.as_ref().map(|_| tune.proposal.id.to_string()).unwrap_or_default();
+        let fingerprint = format!("{}{own_number}", tune.body.fingerprint);
+        let (files, publication) = (self.last_sent(tune)?, self.open(tune, fingerprint.clone())?);
+        if publication.state == PublicationState::Open || files.is_empty() {
+            return Ok(publication);
+        }
+        let found = self.publisher.find(&tune.proposal.subject, &fingerprint)?;
+        Ok(found.map_or(publication, |own| opened(own.url.clone(), files)))
+    }
+
+    fn open(&mut self, StoredTune { proposal, body, .. }: &StoredTune, fingerprint: String) -> Result<Publication> {
+        use PublicationState::{Held, Stopped};
         if let Some(hindrance) = self.publisher.hindrance(&proposal.subject, &fingerprint)? {
             return Ok(unsent(Held, hindrance));
         }
@@ -114,19 +139,14 @@ impl Round<'_> {
         if matches!(self.store.proposal(proposal.id)?.state, ProposalState::Rejected | ProposalState::Withdrawn) {
             return Ok(unsent(Stopped, "it was turned down while it was being proved"));
         }
+        let files =
+            request.edits.iter().map(|edit| (self.checkout.path_in_repo(&edit.after.path), edit.after.text.clone()));
+        let begun = Publication { files: files.collect(), ..unsent(Held, "its request is being opened") };
+        self.store.set_publication(proposal.id, &begun)?;
         Ok(match self.publisher.publish(&merge_request)? {
             // If it is already closed, the next round finds that out.
             Outcome::Opened(url) | Outcome::AlreadyOpen(url) | Outcome::Rejected(url) | Outcome::AlreadyMerged(url) => {
-                let files = request
-                    .edits
-                    .iter()
-                    .map(|edit| (self.checkout.path_in_repo(&edit.after.path), edit.after.text.clone()));
-                Publication {
-                    state: PublicationState::Open,
-                    url: Some(url),
-                    detail: String::new(),
-                    files: files.collect(),
-                }
+                opened(url, begun.files)
             }
             Outcome::Deferred => unsent(Held, "enough requests are open"),
             Outcome::Outdated(path) => {
