@@ -11,6 +11,7 @@ mod json;
 mod layout;
 mod mapping;
 mod names;
+mod replace;
 mod schema;
 mod time;
 
@@ -21,5 +22,6 @@ pub use input::{Batch, Inputs, MAX_RECORD_BYTES, Problem, Problems, read, read_l
 pub use json::{Value, to_raw};
 pub use layout::{Layout, Sign, Stored};
 pub use mapping::{Mapping, SourceDefinition};
+pub use replace::{Draft, replace_file};
 pub use schema::{Field, Schema, SourceId};
 pub use time::{DateOrder, parse_time};

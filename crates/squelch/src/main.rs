@@ -34,6 +34,12 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let Arguments { config, command } = Arguments::parse();
+    // A limit on the size of files is then an error like a full disk, and does not kill the process.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(
+        signal_hook::consts::SIGXFSZ,
+        std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false)),
+    );
     match Settings::load(config.as_deref()).and_then(|settings| command.run(settings)) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Findings) => ExitCode::from(1),

@@ -14,6 +14,7 @@
 mod db;
 mod accounts;
 mod alerts;
+mod backup;
 mod cases;
 mod closings;
 mod error;
@@ -50,6 +51,7 @@ use jiff::Timestamp;
 
 pub use accounts::{Account, Invited, Role};
 pub use alerts::{Accepted, AlertFilter, AlertState, NewAlert, StoredAlert};
+pub use backup::{back_up, restore};
 pub use cases::{ALERTS_IN_FULL, Case, CaseFile};
 pub use closings::{CLOSING_SUBJECT, Closing, ClosingCounts, Demotion, Policy};
 use db::{Database, Setup, Transaction};
@@ -81,6 +83,14 @@ pub use worklist::{CaseFilter, CaseSummary, Job, MAX_COUNT, MAX_SEARCHED, Place,
 /// The database's name in a data folder.
 pub const DATABASE_FILE: &str = "squelch.db";
 
+/// Only its owner may look inside.
+fn create_folder(folder: &Path) -> Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder).map_err(|error| backup::about(folder, error))
+}
+
 /// A handle on the database. Clones share its connections.
 #[derive(Clone)]
 pub struct Store {
@@ -91,12 +101,10 @@ pub struct Store {
 impl Store {
     /// Opens the SQLite database in `folder`, creating both if need be.
     pub fn open(folder: &Path) -> Result<Store> {
-        let mut builder = DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let fail = |error: &dyn std::fmt::Display| Error::Invalid(format!("{}: {error}", folder.display()));
-        builder.recursive(true).create(folder).map_err(|error| fail(&error))?;
-        Database::sqlite(Some(folder.join(DATABASE_FILE))).map(Store::over).map_err(|error| fail(&error))
+        create_folder(folder)?;
+        Database::sqlite(Some(folder.join(DATABASE_FILE)))
+            .map(Store::over)
+            .map_err(|error| backup::about(folder, error))
     }
 
     /// A store that lasts as long as its handles.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek};
 use std::net::IpAddr;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -79,12 +79,10 @@ impl Site {
 }
 
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
-    file.write_all(text.as_bytes())?;
+    let draft = squelch_events::Draft::holding(path, text)?;
     #[cfg(unix)]
-    file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-    file.as_file().sync_all()?;
-    file.persist(path).map(drop).map_err(|failure| failure.error)
+    draft.file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+    draft.finish()
 }
 
 fn run(command: &[String]) -> io::Result<()> {

@@ -95,9 +95,10 @@ impl Notes {
             files.push((path, text));
         }
         files.push((path, serde_json::to_string_pretty(&notes.sources).expect("profiles serialise") + "\n"));
-        files
-            .into_iter()
-            .try_for_each(|(path, text)| replace(folder, &path, &text).map_err(|error| Error::File(path, error)))?;
+        fs::create_dir_all(folder).map_err(|error| Error::File(folder.into(), error))?;
+        for (path, text) in files {
+            squelch_events::replace_file(&path, text).map_err(|error| Error::File(path, error))?;
+        }
         Ok(notes)
     }
 }
@@ -107,12 +108,4 @@ fn read(path: &Path) -> Result<Option<String>, Error> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some).map_err(|error| Error::File(path.to_owned(), error)),
     }
-}
-
-/// In one step, since a page holds people's notes and a full disk must not cost them.
-fn replace(folder: &Path, path: &Path, text: &str) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    fs::create_dir_all(folder)?;
-    fs::write(&draft, text)?;
-    fs::rename(draft, path)
 }

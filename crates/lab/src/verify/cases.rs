@@ -1,6 +1,6 @@
 //! A passing run's events become must-fire cases, which every later tune of the rule has to keep.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use squelch_records::LabRun;
@@ -38,8 +38,7 @@ impl Lab {
             if !lines.is_empty() {
                 let gap = if old.text.is_empty() || old.text.ends_with('\n') { "" } else { old.line_break(0) };
                 let new = old.edited(&[squelch_rules::Splice::insert(old.text.len(), format!("{gap}{lines}"))]);
-                let mut file = std::fs::OpenOptions::new().create(true).append(true).open(&path)?;
-                file.write_all(&new.bytes[old.bytes.len()..])?;
+                squelch_events::replace_file(&path, &new.bytes)?;
                 saved.push(path);
             }
         }

@@ -65,7 +65,7 @@ impl CoverageCommand {
         let coverage = Coverage::measure(&set, controls, source.events(), window);
         let (unreadable, coverage) = (source.report_unreadable(), coverage?);
         if let Some(path) = &self.navigator {
-            std::fs::write(path, format!("{:#}\n", coverage.navigator_layer()))
+            squelch_events::replace_file(path, format!("{:#}\n", coverage.navigator_layer()))
                 .with_context(|| path.display().to_string())?;
         }
         let rules = Vec::from_iter(coverage.rules.iter().map(|(rule, status)| RuleFacts {

@@ -130,7 +130,7 @@ pub fn run_brief(settings: &Settings, store: &Store, brief: &Brief, write: bool,
     };
     let write_all = || match proved.iter().map(|file| &file.after.path).find(|path| path.symlink_metadata().is_ok()) {
         Some(taken) => bail!("{} exists, so nothing was written", taken.display()),
-        None => proved.iter().try_for_each(repository::write),
+        None => repository::write(proved),
     };
     let written = if write { write_all() } else { Ok(()) };
     let is_written = write && !proved.is_empty() && written.is_ok();

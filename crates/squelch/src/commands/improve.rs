@@ -124,7 +124,7 @@ impl Improve {
         // A file that cannot be written must not cost the others, or the report.
         let (edits, held_back) = found.edits(self.include_weak);
         let failures =
-            Vec::from_iter(edits.iter().filter(|_| self.write).filter_map(|edit| repository::write(edit).err()));
+            Vec::from_iter(edits.iter().filter(|_| self.write).filter_map(|edit| repository::write([*edit]).err()));
 
         let mut facts = json!(found);
         facts["written"] = json!(self.write && failures.is_empty() && (held_back.is_empty() || !edits.is_empty()));

@@ -1,3 +1,4 @@
+mod backup;
 mod closures;
 mod coverage;
 mod data;
@@ -46,6 +47,8 @@ pub enum Command {
     Serve(serve::Serve),
     Import(import::Import),
     Export(export::Export),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
     Token(token::Token),
     Invite(invite::Invite),
     Triage(triage::Triage),
@@ -93,6 +96,8 @@ impl Command {
             Command::Serve(command) => command.run(settings),
             Command::Import(command) => command.run(settings),
             Command::Export(command) => command.run(settings),
+            Command::Backup(command) => command.run(settings),
+            Command::Restore(command) => command.run(settings),
             Command::Token(command) => command.run(settings),
             Command::Invite(command) => command.run(settings),
             Command::Triage(command) => command.run(settings),

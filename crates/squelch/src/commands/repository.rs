@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use squelch_connect::http::Backoff;
+use squelch_events::Draft;
 use squelch_forge::publish::{self, Publisher};
 use squelch_forge::{Checkout, client};
 use squelch_rules::RuleSet;
@@ -95,24 +95,25 @@ pub fn last_changes(
     Ok(times)
 }
 
-/// Replaces a file in one step, and only if it is still as it was read.
-pub fn write(edit: &FileEdit) -> Result<()> {
-    let write = || -> Result<()> {
-        let path = fs::canonicalize(&edit.after.path).or_else(|_| std::path::absolute(&edit.after.path))?;
-        let now = fs::read(&path).ok();
-        ensure!(now.as_ref() == edit.before.as_ref().map(|before| &before.bytes), "it has changed since it was read");
-        let folder = path.parent().context("it is not a file")?;
-        fs::create_dir_all(folder)?;
-        if now.is_none() {
-            return Ok(fs::write(&path, &edit.after.bytes)?);
-        }
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&edit.after.bytes)?;
-        file.as_file().set_permissions(fs::metadata(&path)?.permissions())?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(&path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", edit.after.path.display()))
+/// Makes the edits together, and only if each file is still as it was read.
+pub fn write<'a>(edits: impl IntoIterator<Item = &'a FileEdit> + Clone) -> Result<()> {
+    for FileEdit { before, after } in edits.clone() {
+        let is_same = fs::read(&after.path).ok().as_ref() == before.as_ref().map(|before| &before.bytes);
+        ensure!(is_same, "cannot write {}: it has changed since it was read", after.path.display());
+    }
+    write_together(edits.into_iter().map(|edit| (&*edit.after.path, &*edit.after.bytes)))
+}
+
+/// Changes no file until all of them are on disk, so that a full disk cannot part a rule from its tests.
+pub fn write_together<'a>(files: impl Iterator<Item = (&'a Path, &'a [u8])>) -> Result<()> {
+    let failed = |path: &Path| format!("cannot write {}", path.display());
+    let mut drafts = BTreeMap::new();
+    for (path, content) in files {
+        let draft = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| Draft::holding(path, content));
+        let earlier = drafts.insert(path, draft.with_context(|| failed(path))?);
+        ensure!(earlier.is_none(), "{}: two changes are for it", failed(path));
+    }
+    drafts.into_iter().try_for_each(|(path, draft)| draft.finish().with_context(|| failed(path)))
 }
 
 pub fn publisher(checkout: &Checkout, settings: &Settings) -> Result<Publisher> {

@@ -1,5 +1,4 @@
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -7,7 +6,7 @@ use clap::Args;
 use squelch_forge::git::{Origin, Repo};
 use squelch_server::console::Demo;
 
-use super::Outcome;
+use super::{Outcome, repository};
 use crate::console;
 
 /// Prose follows `# `, and an example follows a bare `#`.
@@ -54,12 +53,8 @@ impl Init {
         if let Some((path, _)) = files.iter().find(|(path, _)| path.exists()) {
             bail!("{} exists already, so nothing was written", path.display())
         }
-        for (path, text) in files {
-            let write = |()| File::create_new(&path)?.write_all(text.as_bytes());
-            let written = fs::create_dir_all(path.parent().unwrap_or(&self.folder)).and_then(write);
-            written.with_context(|| format!("cannot write {}", path.display()))?;
-            console::say(format!("Wrote {}", path.display()));
-        }
+        repository::write_together(files.iter().map(|(path, text)| (path.as_path(), text.as_bytes())))?;
+        files.iter().for_each(|(path, _)| console::say(format!("Wrote {}", path.display())));
         Ok(Outcome::Done)
     }
 }

@@ -233,7 +233,7 @@ impl LabCommand {
             let runs = lab.run_catalogue(&Test::read(paths)?, self.host.as_deref())?;
             ensure!(!runs.is_empty(), "there is no test for these hosts");
             report.map_or(Ok(()), |path| {
-                std::fs::write(path, junit(&runs)).with_context(|| path.display().to_string())
+                squelch_events::replace_file(path, junit(&runs)).with_context(|| path.display().to_string())
             })?;
             runs.iter().try_for_each(|run| save_cases(lab, run, no_cases, settings))?;
             self.format

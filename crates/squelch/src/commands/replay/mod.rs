@@ -1,7 +1,6 @@
 mod show;
 mod tuner;
 
-use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+use squelch_events::Draft;
 use squelch_events::Problems;
 use squelch_rules::RuleSet;
 use squelch_triage::Investigator;
@@ -125,7 +125,10 @@ impl Replay {
         let out = self.decisions.as_deref().map(|path| self.create(path)).transpose()?;
 
         let (replayed, report) = first.run(&history)?;
-        out.map(|out| replayed.write_decisions(&history, BufWriter::new(out))).transpose()?;
+        if let Some(out) = out {
+            let written = replayed.write_decisions(&history, BufWriter::new(out.file()));
+            written.and_then(|()| out.finish()).context("cannot write the decisions")?;
+        }
         second.iter().for_each(|second| second.replay.adopt(&mut history));
         let compared = second.map(|second| second.run(&history)).transpose()?;
         let compared = compared
@@ -167,10 +170,10 @@ impl Replay {
     }
 
     /// Before any money is spent, and never over the history itself.
-    fn create(&self, path: &Path) -> Result<File> {
+    fn create(&self, path: &Path) -> Result<Draft> {
         let is_input =
             |file: &PathBuf| file.canonicalize().is_ok_and(|file| path.canonicalize().is_ok_and(|path| path == file));
         ensure!(!self.files.iter().any(is_input), "--decisions would overwrite {}", path.display());
-        File::create(path).with_context(|| path.display().to_string())
+        Draft::new(path).with_context(|| path.display().to_string())
     }
 }

@@ -140,8 +140,9 @@ impl Tune {
         };
 
         if self.write {
-            let cases = requests.iter().flat_map(|request| &request.cases).filter(|_| self.with_tests);
-            requests.iter().flat_map(|request| &request.edits).chain(cases).try_for_each(repository::write)?;
+            for request in &requests {
+                repository::write(request.edits.iter().chain(request.cases.iter().filter(|_| self.with_tests)))?;
+            }
         }
         let store = self.sources.store(&settings)?;
         let describe = |request: &Request| {

@@ -65,7 +65,7 @@ impl Steering {
         }
         choices.rules.retain(|_, choices| *choices != RuleChoices::default());
         if choices != saved {
-            repository::write(&FileEdit { before, after: RuleFile::new(&path, toml::to_string(&choices)?) })?;
+            repository::write([&FileEdit { before, after: RuleFile::new(&path, toml::to_string(&choices)?) }])?;
             console::say(format!("Remembered in {}", path.display()));
         }
         Ok(choices)
