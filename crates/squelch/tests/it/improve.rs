@@ -8,7 +8,7 @@ use squelch_store::Store;
 use crate::folder::{Folder, sysmon};
 use crate::support::{commit_rules, fires, names, rule};
 
-const COMMAND: &str = "improve --rules rules --attack-logs attacks --benign-logs benign";
+pub const COMMAND: &str = "improve --rules rules --attack-logs attacks --benign-logs benign";
 const WORD: &str = r"C:\Program Files\Office\winword.exe";
 
 pub fn starts(parent: &str, program: &str, arguments: &str) -> Value {
@@ -20,7 +20,7 @@ pub fn routine() -> Vec<Value> {
     vec![starts(WORD, "splwow64.exe", "8192"), starts(r"C:\Windows\explorer.exe", "mshta.exe", "help.hta")]
 }
 
-fn attack(program: &str) -> Value {
+pub fn attack(program: &str) -> Value {
     starts(WORD, program, "http://example.com/a")
 }
 
@@ -37,7 +37,7 @@ fn shell_rule(id: &str) -> String {
 }
 
 /// A rule for shells that Word starts, and a capture of routine events and these.
-fn folder(events: &[Value]) -> Folder {
+pub fn folder(events: &[Value]) -> Folder {
     let folder = Folder::new();
     folder.write("rules/a.yml", shell_rule("a"));
     folder.write_lines("attacks/one.ndjson", &[&routine(), events].concat());

@@ -5,6 +5,8 @@ mod data;
 mod draft;
 mod evolve;
 mod explain;
+#[cfg(unix)]
+mod faults;
 mod folder;
 mod gitea;
 mod html;

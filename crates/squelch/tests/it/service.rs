@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -43,17 +44,35 @@ impl Site {
 pub struct Service {
     child: Child,
     url: String,
+    log: Arc<Mutex<String>>,
 }
 
 impl Service {
     /// Returns once `command` writes a message that starts with `ready`, whose rest is its URL.
     pub fn start(mut command: Command, ready: &str) -> Service {
-        let mut service = Service { child: command.stderr(Stdio::piped()).spawn().unwrap(), url: String::new() };
+        let mut service =
+            Service { child: command.stderr(Stdio::piped()).spawn().unwrap(), url: String::new(), log: Arc::default() };
         let messages = BufReader::new(service.child.stderr.take().unwrap());
         let mut lines = messages.lines().map_while(Result::ok).inspect(|line| eprintln!("{line}"));
         service.url = lines.find_map(|line| Some(line.strip_prefix(ready)?.to_owned())).expect("it starts");
-        std::thread::spawn(move || lines.for_each(drop));
+        let log = service.log.clone();
+        std::thread::spawn(move || lines.for_each(|line| log.lock().unwrap().extend([&line, "\n"])));
         service
+    }
+
+    /// Reads the messages since it was ready, even after it has ended.
+    pub fn log(&self) -> impl Fn() -> String + use<> {
+        let log = self.log.clone();
+        move || log.lock().unwrap().clone()
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn kill(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 
     /// A client that tries each call once.
@@ -71,16 +90,20 @@ impl Service {
     /// Sends SIGTERM, and returns the exit code.
     #[cfg(unix)]
     pub fn terminate(mut self) -> Option<i32> {
-        assert!(Command::new("sh").arg("-c").arg(format!("kill {}", self.child.id())).status().unwrap().success());
+        signal(&self.child, "TERM");
         self.child.wait().unwrap().code()
     }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
-        // It may have ended already.
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        self.kill();
     }
+}
+
+#[cfg(unix)]
+pub fn signal(child: &Child, name: &str) {
+    assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {}", child.id())).status().unwrap().success());
 }
 
 pub fn eventually<T>(mut check: impl FnMut() -> Option<T>) -> T {

@@ -1,8 +1,8 @@
 //! The whole loop: a server that tunes, a publisher with the token, and reviewers on Gitea.
 
 use squelch_agent::scripted::{ScriptedModel, Step};
-use squelch_records::{LabDetection, LabOutcome, LabRun, ProposalState};
-use squelch_store::Store;
+use squelch_records::{LabDetection, LabOutcome, LabRun, ProposalState, PublicationState};
+use squelch_store::{Publication, Store};
 
 use super::*;
 use crate::nominations::{ATTACKER, raise_and_close, request, serve, tune_when};
@@ -146,4 +146,33 @@ fn a_models_edit_arrives_with_its_doubts_as_text_and_with_the_labs_result() {
         assert!(body.contains(text), "{text}: {body}");
     }
     assert!(!body.contains(" <img") && names(&opened["labels"], |_| true).contains(&"needs-decision"), "{body}");
+}
+
+#[test]
+#[cfg(unix)]
+#[ignore = "needs scripts/test-services"]
+fn publishers_that_are_killed_open_one_request_and_never_lose_track_of_it() {
+    let (project, _server, client) = tuned("service-kills");
+    let store = Store::open(&project.folder.path().join("squelch-data")).unwrap();
+    let mut random = fastrand::Rng::with_seed(crate::faults::seed());
+    for _ in 0..6 {
+        let _rivals = [(); 2].map(|()| publish(&project, ""));
+        crate::service::eventually(|| store.publication(1).unwrap());
+        std::thread::sleep(std::time::Duration::from_millis(random.u64(..600)));
+    }
+    let publisher = publish(&project, "");
+    once(&client, 1, "open");
+    drop(publisher);
+
+    // As if it had died before it heard that the request was open, and a person said no meanwhile.
+    let open = store.publication(1).unwrap().unwrap();
+    store.set_publication(1, &Publication { state: PublicationState::Held, url: None, ..open.clone() }).unwrap();
+    decide(&project, 1, ProposalState::Rejected);
+    let _publisher = publish(&project, "");
+    eventually(|| {
+        project.call(Method::GET, "issues/1/comments", json!({})).unwrap().to_string().contains("has rejected")
+    });
+    assert_eq!(store.publication(1).unwrap(), Some(open));
+    assert!(project.request(2).is_none());
+    assert!(!project.request(1).unwrap().to_string().contains(&project.folder.read("token")));
 }
