@@ -145,6 +145,7 @@ impl Server {
             site: self.traffic.as_ref().map(|lane| lane.site.clone()),
             body_budget: tokio::sync::Semaphore::new(api::BODY_BUDGET),
             counters: Arc::default(),
+            last_outage: Default::default(),
             report: self.report,
         });
         self.console.site = api.site.clone();

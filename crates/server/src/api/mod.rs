@@ -13,7 +13,7 @@ mod traffic;
 mod tuning;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use axum::http::{StatusCode, request::Parts};
@@ -53,6 +53,8 @@ pub struct Api {
     pub body_budget: Semaphore,
     pub counters: Arc<Counters>,
     pub report: Report,
+    /// The second in which an outage was last reported.
+    pub last_outage: AtomicI64,
 }
 
 impl Api {
@@ -128,7 +130,11 @@ async fn note_refusal(State(api): State<Arc<Api>>, response: Response) -> Respon
     if !response.status().is_success() {
         api.counters.refused.fetch_add(1, Relaxed);
     }
-    if let Some(problem::Outage(cause)) = response.extensions().get() {
+    // One line a second, since the log may be on the disk that is full.
+    let is_due = |now| api.last_outage.swap(now, Relaxed) != now;
+    if let Some(problem::Outage(cause)) = response.extensions().get()
+        && is_due(jiff::Timestamp::now().as_second())
+    {
         (api.report)(&format!("api: {cause}"));
     }
     response

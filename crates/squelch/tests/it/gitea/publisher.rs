@@ -155,10 +155,15 @@ fn publishers_that_are_killed_open_one_request_and_never_lose_track_of_it() {
     let (project, _server, client) = tuned("service-kills");
     let store = Store::open(&project.folder.path().join("squelch-data")).unwrap();
     let mut random = fastrand::Rng::with_seed(crate::faults::seed());
-    for _ in 0..6 {
-        let _rivals = [(); 2].map(|()| publish(&project, ""));
-        crate::service::eventually(|| store.publication(1).unwrap());
-        std::thread::sleep(std::time::Duration::from_millis(random.u64(..600)));
+    for _ in 0..3 {
+        // A publisher notes that it begins to write to the forge, which is when a kill matters.
+        let rivals = [(); 2].map(|()| publish(&project, ""));
+        let has_begun = |sent: &Publication| !sent.detail.is_empty() || sent.url.is_some();
+        crate::service::eventually(|| store.publication(1).unwrap().filter(has_begun));
+        std::thread::sleep(std::time::Duration::from_millis(random.u64(..1_500)));
+        drop(rivals);
+        let left = store.publication(1).unwrap().unwrap();
+        store.set_publication(1, &Publication { detail: String::new(), ..left }).unwrap();
     }
     let publisher = publish(&project, "");
     once(&client, 1, "open");
