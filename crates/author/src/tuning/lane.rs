@@ -137,9 +137,6 @@ impl Conversation<'_> {
             Ending::Answered(_) => judged.lock().unwrap_or_else(PoisonError::into_inner).take().expect("it was judged"),
             Ending::Paused => Ok(self.declined()?.unwrap_or(Answer::Paused)),
             Ending::Stopped { stop: stop @ Stop::Unavailable(_), .. } => Err(Error::Unavailable(stop.to_string())),
-            Ending::Stopped { stop: stop @ Stop::InvalidAnswer, .. } => {
-                Ok(Answer::None(NominationState::NotTunable, stop.to_string()))
-            }
             Ending::Stopped { stop, .. } => Ok(Answer::None(NominationState::Failed, stop.to_string())),
         }
     }

@@ -86,6 +86,12 @@ fn a_tune_comes_after_triage_and_is_never_a_diff() {
 }
 
 #[test]
+fn a_model_that_talks_nonsense_has_said_nothing_about_the_rule() {
+    let nonsense = vec![submit(json!({"diff": "-level: high"})); 4];
+    assert_eq!(Team::with_model([triage("tune")].into_iter().chain(nonsense)).nominated("a").state, Failed);
+}
+
+#[test]
 fn a_failed_gate_goes_back_twice_and_too_much_volume_once_more() {
     let (gate, volume) = (loses_the_attack, silences_nothing);
     let good = submit(excluding("SourceImage", "equals", AGENT));
