@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 use squelch_records::Entities;
 
-use crate::json::{self, Value, Visitor};
+use crate::json::{self, Quotes, Value, Visitor};
 use crate::names::{Name, PathId, Paths};
 use crate::schema::{Clue, Field, Place, Schema, SourceId};
 use crate::time::parse_time;
@@ -50,30 +50,26 @@ struct Projection<'s> {
 }
 
 impl Projection<'_> {
-    fn fill(&mut self, record: &[u8]) -> Result<(), json::Fault> {
+    fn fill(&mut self, record: &[u8], quotes: &mut Quotes) -> Result<(), String> {
         self.used_slots.drain(..).for_each(|slot| self.slots[slot as usize] = (NONE, NONE));
         self.found.clear();
         self.paths.forget_if_full();
         (self.appearances, self.repeats_a_key) = (0, false);
-        json::walk(record, self, (Paths::ROOT, 0))?;
-        if self.found.len() == MAX_VALUES {
-            Err(json::Fault::Other("the record has more than 500,000 values"))
-        } else {
-            Ok(())
-        }
+        json::walk(record, quotes, self, (Paths::ROOT, 0))?;
+        if self.found.len() == MAX_VALUES { Err("the record has more than 500,000 values".into()) } else { Ok(()) }
     }
 }
 
 impl Visitor for Projection<'_> {
     type Place = (PathId, u32);
 
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, (parent, appearance): Self::Place, key: &[u8], in_list: bool) -> Self::Place {
         self.appearances += 1;
         (self.paths.child(parent, key), if in_list { appearance } else { self.appearances })
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, (path, appearance): Self::Place, token: Range<usize>) {
         for answer in self.paths.answers(path) {
             if self.found.len() == MAX_VALUES {
@@ -107,6 +103,7 @@ impl Visitor for Projection<'_> {
 pub struct Reader<'s> {
     schema: &'s Schema,
     projection: Projection<'s>,
+    quotes: Quotes,
     repaired: String,
     clues: Vec<u32>,
     /// For each clue, the numbers of the undecoded values seen so far.
@@ -125,19 +122,20 @@ impl<'s> Reader<'s> {
             appearances: 0,
             repeats_a_key: false,
         };
-        let (repaired, clues, kind_by_clues, kinds) = Default::default();
+        let (quotes, repaired, kind_by_clues, kinds) = Default::default();
+        let clues = vec![Clue::ABSENT; schema.clues.len()];
         let clue_values = vec![HashMap::default(); schema.clues.len()];
-        Reader { schema, projection, repaired, clues, clue_values, kind_by_clues, kinds }
+        Reader { schema, projection, quotes, repaired, clues, clue_values, kind_by_clues, kinds }
     }
 
     /// Finds the wanted fields in `record` and recognises its sources.
     pub fn read<'a>(&'a mut self, mut record: &'a [u8]) -> Result<Event<'a>, String> {
-        if let Err(fault) = self.projection.fill(record) {
+        if let Err(fault) = self.projection.fill(record, &mut self.quotes) {
             self.repaired = json::repair(record);
             record = self.repaired.as_bytes();
-            self.projection.fill(record).map_err(|_| fault.message())?;
+            self.projection.fill(record, &mut self.quotes).map_err(|_| fault)?;
         }
-        let Projection { slots, found, repeats_a_key, .. } = &self.projection;
+        let Projection { slots, used_slots, found, repeats_a_key, .. } = &self.projection;
         let schema = self.schema;
         let event = Event {
             schema,
@@ -150,8 +148,9 @@ impl<'s> Reader<'s> {
             sources: &[],
         };
 
-        self.clues.clear();
-        for (clue, known) in schema.clues.values().zip(&mut self.clue_values) {
+        self.clues.fill(Clue::ABSENT);
+        for &position in used_slots.iter().flat_map(|&slot| &schema.clues_by_slot[slot as usize]) {
+            let (clue, known) = (&schema.clues[position], &mut self.clue_values[position]);
             let mut number = Clue::ABSENT;
             event.for_each_value(&clue.field, |value| {
                 if number > Clue::OTHER {
@@ -170,7 +169,7 @@ impl<'s> Reader<'s> {
                     });
                 }
             });
-            self.clues.push(number);
+            self.clues[position] = number;
         }
         let kind = self.kind_by_clues.get(self.clues.as_slice()).copied().unwrap_or_else(|| {
             let sources = schema.sources(&self.clues);

@@ -5,12 +5,13 @@
 
 use foldhash::HashMap;
 
-use crate::json::decode_key;
+use crate::json::unescape;
 use crate::mapping::Wrappers;
 
 /// Longer paths are no field's name, and remembering them would let one record fill the memory.
 const MAX_PATH_BYTES: usize = 512;
 const MAX_PATHS: usize = 50_000;
+const RECENT_BITS: u32 = 12;
 
 /// A wanted name. Names that differ only in case, spaces, underscores or a SIEM's marks share a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,17 +69,47 @@ struct Path {
     text: String,
     answers: Box<[Answer]>,
     children: HashMap<Box<[u8]>, PathId>,
-    parent: PathId,
-    key: Box<[u8]>,
-    /// The path that came after this one last time.
-    follower: PathId,
+}
+
+/// A key of up to 32 bytes under its parent, in a form that is compared without a call or a pointer.
+#[derive(Clone, Copy, Default)]
+struct Step([u64; 5]);
+
+impl Step {
+    #[inline(always)]
+    fn new(parent: PathId, key: &[u8]) -> Option<Step> {
+        let long = |at: usize| u64::from_le_bytes(key[at..at + 8].try_into().expect("eight bytes"));
+        let short = |at: usize| u32::from_le_bytes(key[at..at + 4].try_into().expect("four bytes")).into();
+        let length = key.len();
+        let [a, b, c, d] = match length {
+            ..4 => [key.iter().fold(0, |bytes, &byte| bytes << 8 | u64::from(byte)), 0, 0, 0],
+            4..8 => [short(0), short(length - 4), 0, 0],
+            8..=16 => [long(0), long(length - 8), 0, 0],
+            17..=32 => [long(0), long(length - 8), long(8), long(length - 16)],
+            _ => return None,
+        };
+        Some(Step([a, b, c, d, u64::from(parent) << 8 | (length as u64 + 1)]))
+    }
+
+    #[inline(always)]
+    fn slot(self) -> usize {
+        let [a, b, c, _, place] = self.0;
+        let mixed = a.wrapping_add(b.rotate_left(29)).wrapping_add(c.rotate_left(13)).wrapping_add(place);
+        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize
+    }
+
+    #[inline(always)]
+    fn is(&self, other: &Step) -> bool {
+        self.0.iter().zip(&other.0).fold(0, |differences, (ours, theirs)| differences | (ours ^ theirs)) == 0
+    }
 }
 
 pub(crate) struct Paths<'a> {
     vocabulary: &'a Vocabulary,
     wrappers: &'a Wrappers,
     known: Vec<Path>,
-    previous: PathId,
+    /// Saves most look-ups in `known`.
+    recent: Vec<(Step, PathId)>,
 }
 
 impl<'a> Paths<'a> {
@@ -86,7 +117,7 @@ impl<'a> Paths<'a> {
     const UNWANTED: PathId = 1;
 
     pub fn new(vocabulary: &'a Vocabulary, wrappers: &'a Wrappers) -> Self {
-        Paths { vocabulary, wrappers, known: vec![Path::default(), Path::default()], previous: Self::ROOT }
+        Paths { vocabulary, wrappers, known: vec![Path::default(), Path::default()], recent: Vec::new() }
     }
 
     /// Called between records, since logs that use data as keys have no end of paths.
@@ -96,16 +127,21 @@ impl<'a> Paths<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn child(&mut self, parent: PathId, key: &[u8]) -> PathId {
-        // A log writes its keys in the same order time after time, which saves most look-ups.
-        let mut child = self.known[self.previous as usize].follower;
-        let expected = &self.known[child as usize];
-        if child <= Self::UNWANTED || expected.parent != parent || *expected.key != *key {
-            child = self.known[parent as usize].children.get(key).copied().unwrap_or_else(|| self.learn(parent, key));
-            self.known[self.previous as usize].follower = child;
+        let recent =
+            Step::new(parent, key).and_then(|step| self.recent.get(step.slot()).filter(|known| known.0.is(&step)));
+        recent.map(|&(_, child)| child).unwrap_or_else(|| self.look_up(parent, key))
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, parent: PathId, key: &[u8]) -> PathId {
+        let Some(&child) = self.known[parent as usize].children.get(key) else { return self.learn(parent, key) };
+        if let Some(step) = Step::new(parent, key) {
+            // Made only now, since many readers see a single record.
+            self.recent.resize(1 << RECENT_BITS, Default::default());
+            self.recent[step.slot()] = (step, child);
         }
-        self.previous = child;
         child
     }
 
@@ -120,7 +156,7 @@ impl<'a> Paths<'a> {
         if parent == Self::UNWANTED || above.len() + key.len() > MAX_PATH_BYTES {
             return Self::UNWANTED;
         }
-        let text = match decode_key(key) {
+        let text = match unescape(key) {
             // XML rendered as JSON keeps an element's text and attributes under these two keys.
             name if name == "#text" || name == "#attributes" => above.clone(),
             name if above.is_empty() => name,
@@ -131,7 +167,7 @@ impl<'a> Paths<'a> {
             return Self::UNWANTED;
         }
         let child = self.known.len() as PathId;
-        self.known.push(Path { text, answers, parent, key: key.into(), ..Path::default() });
+        self.known.push(Path { text, answers, ..Path::default() });
         self.known[parent as usize].children.insert(key.into(), child);
         child
     }

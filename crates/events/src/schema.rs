@@ -22,6 +22,15 @@ pub(crate) enum Place {
     Translate(Name, IndexMap<String, String>),
 }
 
+impl Place {
+    fn names(&self) -> &[Name] {
+        match self {
+            Place::Name(name) | Place::Translate(name, _) => std::slice::from_ref(name),
+            Place::Join(names, _) => names,
+        }
+    }
+}
+
 /// A field that tells sources apart.
 pub(crate) struct Clue {
     pub field: Field,
@@ -44,6 +53,8 @@ pub struct Schema {
     pub(crate) mapping: Mapping,
     pub(crate) vocabulary: Vocabulary,
     pub(crate) clues: IndexMap<String, Clue>,
+    /// The positions in `clues` of those that read each slot.
+    pub(crate) clues_by_slot: Vec<Vec<usize>>,
     pub(crate) time: Vec<Field>,
     pub(crate) entities: Vec<(String, Vec<Field>)>,
     logsources: Vec<LogSource>,
@@ -69,6 +80,7 @@ impl Schema {
         let logsources =
             mapping.sources.iter().map(|source| source.logsource()).chain(mapping.assumed.clone()).collect();
         let mut schema = Schema {
+            clues_by_slot: vec![Vec::new(); vocabulary.slot_count()],
             mapping,
             vocabulary,
             logsources,
@@ -92,6 +104,12 @@ impl Schema {
                 requirements.push(schema.require(name, None, |_| Requirement::NoneOf(vec![Clue::ABSENT])));
             }
             schema.requirements.push(requirements);
+        }
+        for (position, clue) in schema.clues.values().enumerate() {
+            for name in clue.field.0.iter().flat_map(Place::names) {
+                let clues = &mut schema.clues_by_slot[name.slot as usize];
+                clues.extend((clues.last() != Some(&position)).then_some(position));
+            }
         }
         schema
     }

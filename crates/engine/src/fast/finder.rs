@@ -8,48 +8,88 @@ use aho_corasick::Anchored;
 use aho_corasick::automaton::Automaton;
 use aho_corasick::nfa::contiguous::NFA;
 
-const TABLE_BITS: u32 = 16;
-const LONG: u8 = 1;
-const SHORT: u8 = 2;
+/// Enough that few positions pass by chance, and few enough that the table stays in the processor's cache.
+const BITS_PER_LITERAL: usize = 128;
 
 pub(super) struct Finder {
     trie: NFA,
-    /// [`LONG`] under the hash of each literal's first four bytes, and [`SHORT`] under the first two of a shorter one.
-    starts: Box<[u8; 1 << TABLE_BITS]>,
+    /// Holds each literal's first eight bytes, or all of a shorter one, and the first four of any that has more.
+    starts: Starts,
+    /// The first two bytes of the literals that have under four.
+    pairs: Option<Box<[u64; 1024]>>,
 }
 
-fn long_slot(bytes: [u8; 4]) -> usize {
-    (u32::from_le_bytes(bytes).wrapping_mul(0x9e37_79b1) >> (32 - TABLE_BITS)) as usize
+/// A set that may wrongly claim a member.
+struct Starts(Box<[u64]>);
+
+impl Starts {
+    fn bit(&self, bytes: u64) -> (usize, u64) {
+        let hash = bytes.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((hash >> 40) as usize & (self.0.len() - 1), 1 << (hash >> 58))
+    }
+
+    fn insert(&mut self, bytes: u64) {
+        let (word, bit) = self.bit(bytes);
+        self.0[word] |= bit;
+    }
+
+    fn has(&self, bytes: u64) -> bool {
+        let (word, bit) = self.bit(bytes);
+        self.0[word] & bit != 0
+    }
 }
 
-fn short_slot(first: u8, second: u8) -> usize {
-    u16::from_le_bytes([first, second]).into()
+/// The first eight bytes, filled up with zeros.
+fn head(text: &[u8]) -> u64 {
+    text.iter().take(8).rev().fold(0, |head, &byte| head << 8 | u64::from(byte))
+}
+
+fn first(count: usize, head: u64) -> u64 {
+    head & u64::MAX >> (64 - 8 * count)
+}
+
+/// Differs from the same four bytes as a whole literal, and is as quick to make.
+fn opening(head: u64) -> u64 {
+    first(4, head) | 1 << 32
 }
 
 impl Finder {
     /// No literal is empty.
     pub fn new(literals: &[&str]) -> Finder {
-        let mut starts = Box::new([0; 1 << TABLE_BITS]);
+        let mut starts = Starts(vec![0; (literals.len() * BITS_PER_LITERAL / 64).next_power_of_two()].into());
+        let mut pairs: Option<Box<[u64; 1024]>> = None;
+        let mut add_pair = |pair: u64| pairs.get_or_insert_with(|| Box::new([0; _]))[pair as usize / 64] |= 1 << (pair % 64);
         for literal in literals {
-            match *literal.as_bytes() {
-                [a, b, c, d, ..] => starts[long_slot([a, b, c, d])] |= LONG,
-                [a, b, ..] => starts[short_slot(a, b)] |= SHORT,
-                [a] => (0..=u8::MAX).for_each(|b| starts[short_slot(a, b)] |= SHORT),
-                [] => {}
+            let head = head(literal.as_bytes());
+            match literal.len() {
+                1 => (0..=0xff).for_each(|second| add_pair(head | second << 8)),
+                2 | 3 => add_pair(first(2, head)),
+                _ => [opening(head), head].into_iter().for_each(|bytes| starts.insert(bytes)),
             }
         }
         let trie = NFA::builder().prefilter(false).build(literals).expect("limits on rules keep the trie addressable");
-        Finder { trie, starts }
+        Finder { trie, starts, pairs }
     }
 
     /// Gives `found` each literal's number with the offsets where it starts and ends.
     pub fn find(&self, text: &[u8], mut found: impl FnMut(usize, usize, usize)) {
-        for (start, &bytes) in text.array_windows::<4>().enumerate() {
-            if self.starts[long_slot(bytes)] & LONG | self.starts[short_slot(bytes[0], bytes[1])] & SHORT != 0 {
+        for (start, &bytes) in text.array_windows::<8>().enumerate() {
+            if self.may_start(u64::from_le_bytes(bytes)) {
                 self.walk(text, start, &mut found);
             }
         }
-        (text.len().saturating_sub(3)..text.len()).for_each(|start| self.walk(text, start, &mut found));
+        let last = text.len().saturating_sub(7);
+        let tail = head(&text[last..]);
+        for start in (last..text.len()).filter(|start| self.may_start(tail >> (8 * (start - last)))) {
+            self.walk(text, start, &mut found);
+        }
+    }
+
+    #[inline(always)]
+    fn may_start(&self, head: u64) -> bool {
+        let pair = first(2, head);
+        self.pairs.as_ref().is_some_and(|pairs| pairs[pair as usize / 64] >> (pair % 64) & 1 != 0)
+            || self.starts.has(opening(head)) && (4..=8).fold(false, |any, count| any | self.starts.has(first(count, head)))
     }
 
     #[inline(never)]

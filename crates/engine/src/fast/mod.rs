@@ -9,6 +9,7 @@ mod finder;
 mod index;
 mod keywords;
 mod literals;
+mod memo;
 mod plan;
 
 use std::sync::OnceLock;

@@ -1,8 +1,8 @@
 //! The rules of one log source, compiled.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use indexmap::IndexMap;
 use squelch_events::Value;
 use squelch_rules::{Clause, Condition, Pattern, Position, Test, plainer_spelling};
@@ -10,9 +10,8 @@ use squelch_rules::{Clause, Condition, Pattern, Position, Test, plainer_spelling
 use super::index::Index;
 use super::keywords::KeywordScreen;
 use super::literals::{Required, commonness};
+use super::memo::Memo;
 use crate::{Bound, clause_holds};
-
-const MAX_CACHED_VALUE_BYTES: usize = 32 << 10;
 
 enum Node {
     All(Vec<Node>),
@@ -154,18 +153,17 @@ impl Plan {
             return;
         }
         let mark = |value: Value| {
-            let mut fresh = Vec::new();
-            let leaves: &[u32] = match scratch.values[field].get(value.bytes()) {
-                Some(leaves) => leaves,
-                None => {
-                    search_value(index, name.is_some(), value.clone(), &mut fresh);
-                    if value.bytes().len() <= MAX_CACHED_VALUE_BYTES {
-                        scratch.cached_bytes += value.bytes().len() + fresh.len() * 4 + 96;
-                        scratch.values[field].insert(value.bytes().into(), fresh.as_slice().into());
-                    }
-                    &fresh
+            let (Memos { values, lines }, bytes) = (&mut scratch.memos[field], &scratch.cached_bytes);
+            let leaves = values.get(value.bytes(), bytes, |leaves| {
+                if index.search_by_line(&value, lines, bytes, leaves) {
+                    return;
                 }
-            };
+                let Some(text) = value.clone().into_text() else { return };
+                index.search(&text, leaves);
+                if let Some(plainer) = plainer_spelling(&text).filter(|_| name.is_some()) {
+                    index.search(&plainer, leaves);
+                }
+            });
             for &leaf in leaves {
                 scratch.holding[leaf as usize] = scratch.event;
                 for &rule in &self.triggered[leaf as usize] {
@@ -182,17 +180,13 @@ impl Plan {
     }
 }
 
-fn search_value(index: &Index, in_field: bool, value: Value, leaves: &mut Vec<u32>) {
-    let Some(text) = value.into_text() else { return };
-    index.search(&text, leaves);
-    if let Some(plainer) = plainer_spelling(&text).filter(|_| in_field) {
-        index.search(&plainer, leaves);
-    }
-    leaves.sort_unstable();
-    leaves.dedup();
+/// What one field's search remembers.
+#[derive(Default)]
+struct Memos {
+    /// The leaves that hold for each undecoded value.
+    values: Memo,
+    lines: Memo,
 }
-
-type LeavesByValue = HashMap<Box<[u8]>, Box<[u32]>>;
 
 /// One thread's working memory for a plan. Marks hold the number of the event that set them, so none is ever cleared.
 pub(super) struct Scratch {
@@ -202,9 +196,8 @@ pub(super) struct Scratch {
     queued: Vec<u64>,
     candidates: Vec<usize>,
     lowercase: Vec<u8>,
-    /// For each field, the leaves that hold for each undecoded value.
-    values: Vec<LeavesByValue>,
-    cached_bytes: usize,
+    memos: Vec<Memos>,
+    cached_bytes: Cell<usize>,
 }
 
 impl Scratch {
@@ -216,17 +209,17 @@ impl Scratch {
             queued: vec![0; plan.rules.len()],
             candidates: Vec::new(),
             lowercase: Vec::new(),
-            values: vec![HashMap::default(); plan.fields.len()],
-            cached_bytes: 0,
+            memos: plan.fields.iter().map(|_| Memos::default()).collect(),
+            cached_bytes: Cell::new(0),
         }
     }
 
     pub fn cached_bytes(&self) -> usize {
-        self.cached_bytes
+        self.cached_bytes.get()
     }
 
     pub fn forget_values(&mut self) {
-        self.values.fill_with(HashMap::default);
-        self.cached_bytes = 0;
+        self.memos.fill_with(Memos::default);
+        self.cached_bytes.set(0);
     }
 }

@@ -6,11 +6,12 @@ mod csv;
 mod evtx;
 mod json_text;
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io, thread};
 
-use crossbeam_channel::bounded;
+use crossbeam_channel::{TrySendError, bounded};
 use serde::Serialize;
 
 pub use batch::Batch;
@@ -109,9 +110,9 @@ fn read_as<T: Send, W: FnMut(Batch) -> T>(
     }
     let workers = thread::available_parallelism().map_or(1, usize::from).min(16);
     thread::scope(|scope| {
-        let (send_job, jobs) = bounded::<(Batch, crossbeam_channel::Sender<T>)>(workers);
-        let (send_turn, turns) = bounded(workers + 4);
-        for _ in 0..workers {
+        let (send_job, jobs) = bounded::<(Batch, crossbeam_channel::Sender<T>)>(2 * (workers - 1));
+        let (send_turn, turns) = bounded(3 * workers + 4);
+        for _ in 1..workers {
             let (jobs, new_worker) = (jobs.clone(), &new_worker);
             scope.spawn(move || {
                 let mut work = new_worker();
@@ -122,10 +123,17 @@ fn read_as<T: Send, W: FnMut(Batch) -> T>(
             });
         }
         drop(jobs);
+        let new_worker = &new_worker;
         let reader = scope.spawn(move || {
+            let mut work = LazyCell::new(new_worker);
             container::read_paths(paths, wanted, &mut |batch| {
                 let (done, result) = bounded(1);
-                send_turn.send(result).is_ok() && send_job.send((batch, done)).is_ok()
+                // While the others are busy the reader works too, on bytes that are still in its cache.
+                let mut hand_over = |job| match send_job.try_send(job).map_err(TrySendError::into_inner) {
+                    Ok(()) => true,
+                    Err((batch, done)) => done.send(LazyCell::force_mut(&mut work)(batch)).is_ok(),
+                };
+                send_turn.send(result).is_ok() && hand_over((batch, done))
             })
         });
         for turn in turns {

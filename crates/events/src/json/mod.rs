@@ -1,13 +1,18 @@
 //! Walks a JSON record without building it, and decodes a value only when somebody reads it.
 
+mod quotes;
+mod walk;
+
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use jiter::Jiter;
+use memchr::memmem::Finder;
 use serde_json::value::RawValue;
 
-const MAX_DEPTH: usize = 128;
+pub(crate) use quotes::Quotes;
+pub(crate) use walk::{Visitor, walk};
 
 /// A value as the record spells it, quotes and escapes included.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,12 +28,39 @@ impl<'a> Value<'a> {
         &self.0
     }
 
+    /// The lines of a string, undecoded. Any other value is one line.
+    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        static BREAK: LazyLock<Finder> = LazyLock::new(|| Finder::new(r"\n"));
+        let (text, searched) = match &*self.0 {
+            [b'"', text @ .., b'"'] => (text, text),
+            other => (other, &[][..]),
+        };
+        let is_escape = |at: &usize| text[..*at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0;
+        let mut start = 0;
+        let ends = BREAK.find_iter(searched).filter(is_escape).chain([text.len()]);
+        ends.map(move |end| Line(&text[std::mem::replace(&mut start, end + 2)..end]))
+    }
+
     /// The text that rules see, or `None` for null and an empty list. An object reads as its JSON.
     pub fn into_text(self) -> Option<Cow<'a, str>> {
         match self.0 {
             Cow::Borrowed(token) => decode(token),
             Cow::Owned(token) => decode(&token).map(|text| text.into_owned().into()),
         }
+    }
+}
+
+/// Part of a string, as the record spells it.
+pub struct Line<'a>(&'a [u8]);
+
+impl Line<'_> {
+    /// Equal bytes mean equal text.
+    pub fn bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    pub fn text(&self) -> String {
+        unescape(self.0)
     }
 }
 
@@ -47,121 +79,8 @@ fn decode(token: &[u8]) -> Option<Cow<'_, str>> {
     }
 }
 
-pub(crate) fn decode_key(key: &[u8]) -> String {
-    decode(&[b"\"", key, b"\""].concat()).unwrap_or_default().into_owned()
-}
-
-pub(crate) trait Visitor {
-    /// What the visitor knows of a position in the record.
-    type Place: Copy;
-
-    /// The place of `key`, still escaped, inside the object at `parent`.
-    fn enter(&mut self, parent: Self::Place, key: &[u8], in_list: bool) -> Self::Place;
-
-    /// Called for every scalar, object and empty list. A list's elements share the list's place.
-    fn value(&mut self, place: Self::Place, token: Range<usize>);
-}
-
-pub(crate) enum Fault {
-    Syntax(JiterError),
-    Other(&'static str),
-}
-
-impl From<JiterError> for Fault {
-    fn from(error: JiterError) -> Self {
-        Fault::Syntax(error)
-    }
-}
-
-impl Fault {
-    pub(crate) fn message(&self) -> String {
-        use JsonErrorType::*;
-        match self {
-            Fault::Other(message) => (*message).to_owned(),
-            Fault::Syntax(error) => match &error.error_type {
-                JiterErrorType::JsonError(
-                    EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
-                ) => "the record is cut off".to_owned(),
-                kind => format!("not valid JSON: {kind} at byte {}", error.index + 1),
-            },
-        }
-    }
-}
-
-/// Walks `record`, which must be one object.
-pub(crate) fn walk<V: Visitor>(record: &[u8], visitor: &mut V, root: V::Place) -> Result<(), Fault> {
-    let mut json = Jiter::new(record).with_allow_inf_nan();
-    if json.peek()? != Peek::Object {
-        return Err(Fault::Other("the record is not a JSON object"));
-    }
-    walk_object(&mut json, visitor, root, false, 0)?;
-    Ok(json.finish()?)
-}
-
-fn walk_object<V: Visitor>(
-    json: &mut Jiter,
-    visitor: &mut V,
-    place: V::Place,
-    in_list: bool,
-    depth: usize,
-) -> Result<(), Fault> {
-    let mut key = json.next_object_bytes()?;
-    while let Some(name) = key {
-        let inner = visitor.enter(place, name, in_list);
-        let peek = json.peek()?;
-        walk_value(json, peek, visitor, inner, in_list, depth)?;
-        key = json.next_key_bytes()?;
-    }
-    Ok(())
-}
-
-#[inline(always)]
-fn walk_value<V: Visitor>(
-    json: &mut Jiter,
-    peek: Peek,
-    visitor: &mut V,
-    place: V::Place,
-    in_list: bool,
-    depth: usize,
-) -> Result<(), Fault> {
-    let start = json.current_index();
-    match peek {
-        Peek::String => _ = json.known_bytes()?,
-        Peek::Object | Peek::Array if depth == MAX_DEPTH => {
-            return Err(Fault::Other("the record nests more than 128 deep"));
-        }
-        Peek::Object => {
-            let place = element_name(json).map_or(place, |name| visitor.enter(place, &name, in_list));
-            walk_object(json, visitor, place, in_list, depth + 1)?;
-        }
-        Peek::Array => {
-            if walk_list(json, visitor, place, depth + 1)? {
-                return Ok(());
-            }
-        }
-        _ => json.known_skip(peek)?,
-    }
-    visitor.value(place, start..json.current_index());
-    Ok(())
-}
-
-/// The name in the object ahead, if it is XML's `<Data Name="Image">x</Data>` as `{"@Name": "Image", "#text": "x"}`.
-fn element_name(json: &Jiter) -> Option<Vec<u8>> {
-    let mut ahead = json.clone();
-    ahead.next_object_bytes().ok()?.filter(|key| *key == b"@Name")?;
-    let name = ahead.next_bytes().ok()?.to_vec();
-    (ahead.next_key_bytes().ok()?? == b"#text").then_some(name)
-}
-
-/// Returns whether the list had elements.
-fn walk_list<V: Visitor>(json: &mut Jiter, visitor: &mut V, place: V::Place, depth: usize) -> Result<bool, Fault> {
-    let mut element = json.known_array()?;
-    let filled = element.is_some();
-    while let Some(peek) = element {
-        walk_value(json, peek, visitor, place, true, depth)?;
-        element = json.array_step()?;
-    }
-    Ok(filled)
+pub(crate) fn unescape(text: &[u8]) -> String {
+    decode(&[b"\"", text, b"\""].concat()).unwrap_or_default().into_owned()
 }
 
 struct Scalars<'a, F>(&'a [u8], F);
@@ -178,7 +97,7 @@ impl<'a, F: FnMut(Value<'a>)> Visitor for Scalars<'a, F> {
 
 /// Gives `visit` every scalar of a record that [`walk`] accepts.
 pub(crate) fn for_each_scalar<'a>(record: &'a [u8], visit: impl FnMut(Value<'a>)) {
-    let walked = walk(record, &mut Scalars(record, visit), ());
+    let walked = walk(record, &mut Quotes::default(), &mut Scalars(record, visit), ());
     debug_assert!(walked.is_ok());
 }
 
@@ -192,7 +111,7 @@ pub(crate) fn for_each_path<'a>(record: &'a [u8], visit: impl FnMut(&str, Value<
             self.1.truncate(parent);
             if !matches!(key, b"#text" | b"#attributes") {
                 self.1.extend((parent > 0).then_some('.'));
-                self.1.push_str(&if key.contains(&b'\\') { decode_key(key).into() } else { lossy(key) });
+                self.1.push_str(&if key.contains(&b'\\') { unescape(key).into() } else { lossy(key) });
             }
             self.1.len()
         }
@@ -202,7 +121,7 @@ pub(crate) fn for_each_path<'a>(record: &'a [u8], visit: impl FnMut(&str, Value<
             }
         }
     }
-    let walked = walk(record, &mut Leaves(record, String::with_capacity(128), visit), 0);
+    let walked = walk(record, &mut Quotes::default(), &mut Leaves(record, String::with_capacity(128), visit), 0);
     debug_assert!(walked.is_ok());
 }
 
@@ -255,7 +174,7 @@ pub fn to_raw(record: &[u8]) -> Result<Arc<RawValue>, String> {
     let is_plain = memchr::memchr2(b'\n', b'\r', record).is_none() && !may_have_surrogates(record);
     let raw = is_plain.then(|| RawValue::from_string(text.into_owned()).ok()).flatten();
     raw.map_or_else(|| RawValue::from_string(repair(record)), Ok).map(Arc::from).map_err(|error| {
-        walk(record, &mut Scalars(record, drop), ())
-            .map_or_else(|fault| fault.message(), |()| format!("not valid JSON: {error}"))
+        let walked = walk(record, &mut Quotes::default(), &mut Scalars(record, drop), ());
+        walked.err().unwrap_or_else(|| format!("not valid JSON: {error}"))
     })
 }
