@@ -25,7 +25,7 @@ impl Regex {
         })?;
         let config = meta::Config::new()
             .which_captures(regex_automata::nfa::thompson::WhichCaptures::Implicit)
-            .hybrid_cache_capacity(256 << 10)
+            .hybrid_cache_capacity(1 << 20)
             .dfa(false)
             .onepass(false);
         let engine = meta::Builder::new()

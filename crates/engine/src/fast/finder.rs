@@ -58,7 +58,8 @@ impl Finder {
     pub fn new(literals: &[&str]) -> Finder {
         let mut starts = Starts(vec![0; (literals.len() * BITS_PER_LITERAL / 64).next_power_of_two()].into());
         let mut pairs: Option<Box<[u64; 1024]>> = None;
-        let mut add_pair = |pair: u64| pairs.get_or_insert_with(|| Box::new([0; _]))[pair as usize / 64] |= 1 << (pair % 64);
+        let mut add_pair =
+            |pair: u64| pairs.get_or_insert_with(|| Box::new([0; _]))[pair as usize / 64] |= 1 << (pair % 64);
         for literal in literals {
             let head = head(literal.as_bytes());
             match literal.len() {
@@ -89,7 +90,8 @@ impl Finder {
     fn may_start(&self, head: u64) -> bool {
         let pair = first(2, head);
         self.pairs.as_ref().is_some_and(|pairs| pairs[pair as usize / 64] >> (pair % 64) & 1 != 0)
-            || self.starts.has(opening(head)) && (4..=8).fold(false, |any, count| any | self.starts.has(first(count, head)))
+            || self.starts.has(opening(head))
+                && (4..=8).fold(false, |any, count| any | self.starts.has(first(count, head)))
     }
 
     #[inline(never)]

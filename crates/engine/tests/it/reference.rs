@@ -209,4 +209,47 @@ proptest! {
             }
         }
     }
+
+    /// The reference is too slow for these, so the plain evaluation, which it vouches for above, stands in.
+    #[test]
+    fn long_messages_that_share_lines_match_as_they_do_whole(
+        rules in prop::collection::vec(rule(), 1..12),
+        lines in prop::collection::vec(text(&["n", "\r", "________________________________"], 0..6), 6),
+        messages in prop::collection::vec(prop::collection::vec(0..7usize, 2..6), 1..12),
+        rules_span_lines: bool,
+    ) {
+        let documents = String::from_iter(rules.iter().enumerate().map(|(id, rule)| rule.document(id)));
+        let set = load(&if rules_span_lines { documents } else { documents.replace(r"\n", "n") });
+        let line = |&number: &usize| lines.get(number).cloned().unwrap_or_else(|| "_".repeat(300));
+        let messages = Vec::from_iter(messages.iter().map(|message| Vec::from_iter(message.iter().map(line)).join("\n")));
+        let log = String::from_iter(messages.iter().map(|text| format!("{}\n", json!({"X": text, "Y": text}))));
+        let (alerts, _) = scan(&set, log.repeat(3));
+        let found = BTreeSet::from_iter(alerts.iter().map(|alert| (alert.rule.parse::<usize>().unwrap(), alert.source.as_ref().unwrap().record)));
+        for (record, text) in (1..).zip(messages.iter().cycle().take(3 * messages.len())) {
+            let mut sample = Sample::default();
+            ["X", "Y"].into_iter().for_each(|field| sample.set(field, text.as_str()));
+            for (id, rule) in set.rules.iter().enumerate() {
+                let plain = evaluate(&rule.condition().unwrap(), &sample);
+                prop_assert_eq!(Some(found.contains(&(id, record))), plain, "{} on {:?}", rule.text(), text);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_keyword_is_found_however_json_spells_it() {
+    let keywords = ["event::clear", "key", r"c:\temp\x.ps1", "a long phrase"];
+    let rule = Rule::Entry { field: "", modifiers: Vec::new(), values: keywords.map(|text| Some(text.into())).into() };
+    let set = load(&rule.document(0));
+    for keyword in keywords.map(str::to_uppercase) {
+        let record = |spell: &dyn Fn(usize, char) -> String| {
+            let text = String::from_iter(keyword.char_indices().map(|(at, c)| spell(at, c)));
+            format!("{{\"X\": \"\\u003c ::clear {text}\"}}\n")
+        };
+        let plain = |c: char| c.to_string().replace('\\', r"\\");
+        let escaped = |at| record(&|here, c| if here == at { format!("\\u{:04X}", c as u32) } else { plain(c) });
+        let broken = |at| record(&|here, c| if here == at { "#".into() } else { plain(c) });
+        assert_eq!(scan(&set, String::from_iter((0..=keyword.len()).map(escaped))).0.len(), keyword.len() + 1);
+        assert_eq!(scan(&set, String::from_iter((0..keyword.len()).map(broken))).0.len(), 0, "{keyword}");
+    }
 }

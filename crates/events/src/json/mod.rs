@@ -178,3 +178,56 @@ pub fn to_raw(record: &[u8]) -> Result<Arc<RawValue>, String> {
         walked.err().unwrap_or_else(|| format!("not valid JSON: {error}"))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+
+    /// Long enough that runs of backslashes cross the blocks of [`Quotes`].
+    const TEXT: &str = r#"([n"/é\n\t]|\\{1,5}|x{0,40}){0,8}[\x01😀]{0,1}x?|[\\"n\n]{0,70}"#;
+
+    fn leaves(value: &Json) -> Vec<Json> {
+        match value {
+            Json::Array(items) => items.iter().flat_map(leaves).collect(),
+            Json::Object(fields) => fields.values().flat_map(leaves).collect(),
+            scalar => vec![scalar.clone()],
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_walk_accepts_what_serde_json_does_and_sees_the_same_values(
+            texts in [TEXT; 3],
+            number: i32,
+            indented: bool,
+            damage in prop::option::of((any::<prop::sample::Index>(), r#"[\\"{}\[\]:,0e. -]?"#)),
+        ) {
+            let record = json!({"a": texts[0], &texts[1]: number, "list": [number, 0.5, null, [], {}, {"b": texts[2]}], "end": 0});
+            let mut record = if indented { format!("{record:#}") } else { record.to_string() };
+            if let Some((at, text)) = damage {
+                let (at, old) = *at.get(&Vec::from_iter(record.char_indices()));
+                record.replace_range(at..at + old.len_utf8(), &text);
+            }
+            let mut tokens = Vec::new();
+            let mut scalars = Scalars(record.as_bytes(), |value: Value| tokens.push(serde_json::from_slice::<Json>(value.bytes()).ok()));
+            let walked = walk(record.as_bytes(), &mut Quotes::default(), &mut scalars, ());
+            prop_assert_eq!(walked.is_ok(), serde_json::from_str::<&RawValue>(&record).is_ok(), "{}", record);
+            // A repeated key loses a value in serde_json.
+            if let Some(parsed) = record.parse::<Json>().ok().filter(|parsed| leaves(parsed).len() >= tokens.len()) {
+                prop_assert_eq!(tokens, Vec::from_iter(leaves(&parsed).into_iter().map(Some)));
+            }
+        }
+
+        #[test]
+        fn lines_are_those_of_the_decoded_text(text in TEXT) {
+            let lines = Vec::from_iter(Value::from_text(&text).lines().map(|line| line.text()));
+            prop_assert_eq!(lines, Vec::from_iter(text.split('\n')));
+        }
+    }
+}

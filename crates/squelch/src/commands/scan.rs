@@ -1,5 +1,6 @@
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -51,8 +52,9 @@ impl Scan {
     pub fn run(self, mut settings: Settings) -> Result<Outcome> {
         self.logs.assume_source(&mut settings);
         let paths = self.logs.or_standard_input()?;
-        let set = load_rules(&self.rules, &settings)?;
-        let scanner = Scanner::new(&set, &settings.logs);
+        // The process is about to end, and freeing thousands of rules takes a tenth as long as loading them.
+        let set = ManuallyDrop::new(load_rules(&self.rules, &settings)?);
+        let scanner = ManuallyDrop::new(Scanner::new(&set, &settings.logs));
 
         let lists_alerts = matches!(self.format, Output::Ndjson | Output::Csv);
         let shares_terminal = lists_alerts && io::IsTerminal::is_terminal(&io::stdout());
