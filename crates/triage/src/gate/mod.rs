@@ -26,7 +26,7 @@ pub(crate) use profile::{Arrival, Profile};
 
 /// Alerts are read a few at a time, since each may be large, and placed many at a time, since each commit is synced.
 const PAGE: usize = 50;
-const BATCH: usize = 3_000;
+const BATCH: usize = 2_000;
 /// Enough for the repeats of a flood, and little enough to keep in memory.
 const PROFILES_KEPT: usize = 1_000;
 
