@@ -56,8 +56,10 @@ impl Prompts {
         for entry in fs::read_dir(folder).map_err(|error| SetupError::new(folder.display(), error))? {
             let path = entry.map_err(|error| SetupError::new(folder.display(), error))?.path();
             if path.extension().is_some_and(|ending| ending == "md" || ending == "toml") {
-                prompts
-                    .add(&path, &fs::read_to_string(&path).map_err(|error| SetupError::new(path.display(), error))?)?;
+                prompts.add(
+                    &path,
+                    &squelch_records::read_text(&path).map_err(|error| SetupError::new(path.display(), error))?,
+                )?;
             }
         }
         let named = Vec::from_iter(prompts.manifests.values().flat_map(|manifest| &manifest.prompts));

@@ -1,6 +1,6 @@
 //! Where a secret is kept. Settings name the place and never hold the value.
 
-use std::{env, fmt, fs, path::PathBuf};
+use std::{env, fmt, path::PathBuf};
 
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -47,7 +47,7 @@ impl SecretSource {
         let value = match self {
             // `VarError` would print a value that is not Unicode.
             Self::Env(name) => env::var(name).map_err(|_| fail("it is not set"))?,
-            Self::File(path) => fs::read_to_string(path).map_err(|error| fail(&error.to_string()))?,
+            Self::File(path) => squelch_records::read_text(path).map_err(|error| fail(&error.to_string()))?,
         };
         match value.trim() {
             "" => Err(fail("it is empty")),

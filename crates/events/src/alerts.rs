@@ -1,6 +1,7 @@
 //! Alert records from files that people export: Squelch's own, or a case manager's columns.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -92,15 +93,38 @@ fn usual_part(loose: &str) -> Option<(Part, u8)> {
 }
 
 /// An alert, with whatever in it could not be understood.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct ReadAlert {
     pub alert: Alert,
     /// A disposition that is not known, as written. The alert has no label, and may have been an attack.
     pub unknown_label: Option<String>,
+    /// A severity that is not known, as written. The alert has none.
+    pub unknown_severity: Option<String>,
     pub complaints: Vec<String>,
     pub analyst: Option<String>,
     /// The sender's case id.
     pub case: Option<String>,
+}
+
+/// The severities of some files that are not known. They spoil no alert, so they earn one warning.
+#[derive(Default)]
+pub struct UnknownSeverities(BTreeSet<String>);
+
+impl UnknownSeverities {
+    const SHOWN: usize = 5;
+
+    pub fn add(&mut self, spellings: impl IntoIterator<Item = String>) {
+        let room = Self::SHOWN.saturating_sub(self.0.len());
+        let new = BTreeSet::from_iter(spellings.into_iter().map(|spelling| shorten(&spelling, 40)));
+        self.0.extend(new.into_iter().take(room));
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let spellings = Vec::from_iter(self.0.iter().map(String::as_str)).join("`, `");
+        let known = "informational, low, medium, high or critical";
+        (!self.0.is_empty())
+            .then(|| format!("severities such as `{spellings}` count as medium, since they are not {known}"))
+    }
 }
 
 impl ReadAlert {
@@ -278,7 +302,15 @@ impl AlertFormat {
                 !others.iter().any(|(_, taken)| *taken == index)
             });
         }
-        Ok(ReadAlert { alert, unknown_label: label.err(), complaints, analyst, case: string(Part::Case) })
+        let unknown_severity = alert.severity.is_none().then(|| string(Part::Severity)).flatten();
+        Ok(ReadAlert {
+            alert,
+            unknown_label: label.err(),
+            unknown_severity,
+            complaints,
+            analyst,
+            case: string(Part::Case),
+        })
     }
 }
 

@@ -15,7 +15,7 @@ mod replace;
 mod schema;
 mod time;
 
-pub use alerts::{AlertFormat, ReadAlert};
+pub use alerts::{AlertFormat, ReadAlert, UnknownSeverities};
 pub use csv_alerts::CsvAlerts;
 pub use event::{Event, Reader, Reading};
 pub use input::{Batch, Inputs, MAX_RECORD_BYTES, Problem, Problems, read, read_lines};

@@ -1,9 +1,9 @@
 //! The rules that a change starts from: in the work tree, or as the main branch has them.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use squelch_rules::{Context, RuleFile, RuleSet};
 
@@ -36,7 +36,7 @@ impl Rules {
     pub fn file(&self, path: &Path) -> Option<Arc<RuleFile>> {
         match &self.committed {
             Some(files) => files.get(path).cloned(),
-            None => fs::read(path).ok().map(|bytes| RuleFile::new(path, bytes)),
+            None => RuleFile::read(path).ok(),
         }
     }
 

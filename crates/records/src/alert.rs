@@ -149,8 +149,11 @@ impl Severity {
     }
 
     pub fn from_spelling(text: &str) -> Option<Severity> {
-        match loose_name(text).as_str() {
-            "info" => Some(Self::Informational),
+        // Case managers write `3 - High` and `High (3)`.
+        match loose_name(text).trim_matches(|c: char| c.is_ascii_digit()) {
+            "info" | "information" => Some(Self::Informational),
+            "med" | "moderate" => Some(Self::Medium),
+            "crit" => Some(Self::Critical),
             name => Self::ALL.into_iter().find(|severity| severity.name() == name),
         }
     }

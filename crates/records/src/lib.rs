@@ -5,6 +5,7 @@ mod named;
 
 mod alert;
 mod figures;
+mod file;
 mod lab;
 mod label;
 mod logsource;
@@ -17,6 +18,7 @@ mod verdict;
 
 pub use alert::{Alert, Entities, Severity, Source};
 pub use figures::{Count, Dollars, Percent};
+pub use file::{MAX_FILE_BYTES, check_size, decode, read_file, read_text};
 pub use lab::{LabDetection, LabOutcome, LabPetition, LabPurpose, LabRun, LabStep, LabTelemetry};
 pub use label::{Label, LabelledBy};
 pub use logsource::LogSource;

@@ -87,6 +87,16 @@ pub fn nearest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Op
     distances.min().filter(|&(distance, _)| distance <= 1 + word.len() / 4).map(|(_, choice)| choice)
 }
 
+/// What a line that does not parse has brought along from a web page, a chat or a word processor.
+pub fn pasting_slip(line: &str) -> Option<&'static str> {
+    match line {
+        _ if line.starts_with("```") => Some("remove the Markdown fence"),
+        _ if line.contains('\u{a0}') => Some("this line has a no-break space; type an ordinary one"),
+        _ if line.contains(['‘', '“']) => Some("this line has curly quotes; type straight ones"),
+        _ => None,
+    }
+}
+
 /// A hint that names the nearest choice, or else says `otherwise`.
 pub(crate) fn suggest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
     nearest(word, choices).map_or_else(|| otherwise.to_owned(), |choice| format!("did you mean `{choice}`?"))

@@ -1,10 +1,13 @@
 //! A rule file's text, and edits to it that leave every other byte alone.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16LE};
+use squelch_records::{MAX_FILE_BYTES, check_size, decode};
 
 /// Bytes of a [`RuleFile`]'s text.
 pub type Span = Range<usize>;
@@ -32,7 +35,20 @@ impl Splice {
 impl RuleFile {
     pub fn new(path: impl Into<PathBuf>, bytes: impl Into<Vec<u8>>) -> Arc<RuleFile> {
         let bytes = bytes.into();
-        Arc::new(RuleFile { path: path.into(), text: UTF_8.decode(&bytes).0.into_owned(), bytes })
+        Arc::new(RuleFile { path: path.into(), text: decode(&bytes), bytes })
+    }
+
+    /// Of a file that is too large it keeps enough to show that, so that one file need not stop a whole folder.
+    pub fn read(path: &Path) -> io::Result<Arc<RuleFile>> {
+        let mut bytes = Vec::with_capacity(4096);
+        let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+        read.map(|_| RuleFile::new(path, bytes))
+            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+    }
+
+    /// Fails if this may be only the start of a file.
+    pub fn check_size(&self) -> io::Result<()> {
+        check_size(&self.bytes)
     }
 
     /// The line, from 1, that holds the byte at `offset`.
@@ -76,7 +92,9 @@ impl RuleFile {
         let mut ordered: Vec<_> = splices.iter().collect();
         ordered.sort_by_key(|splice| splice.span.start);
         let mut bytes = self.bytes.clone();
+        let breaks_with_cr = bytes.contains(&b'\r') && !bytes.contains(&b'\n');
         for Splice { span, text } in ordered.into_iter().rev() {
+            let text = if breaks_with_cr { text.replace('\n', "\r") } else { text.clone() };
             let encoded: Vec<u8> = match encoding {
                 _ if encoding == UTF_8 => text.bytes().collect(),
                 _ if encoding == UTF_16LE => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),

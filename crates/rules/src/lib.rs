@@ -1,6 +1,7 @@
 //! Detection rules: parsed into one [`Condition`] tree with source spans, and edited in place.
 
 mod adjust;
+mod budget;
 mod condition;
 mod correlation;
 mod cql;
@@ -20,7 +21,7 @@ pub mod yaml;
 
 pub use condition::{Clause, Comparison, Condition, Named, Opaque, Position, Role, Test, TimePart};
 pub use correlation::{Correlation, CorrelationKind};
-pub use diagnostic::{Diagnostic, Fault, Level, nearest};
+pub use diagnostic::{Diagnostic, Fault, Level, nearest, pasting_slip};
 pub use exclusion::{Excluded, Exclusion, Matcher, Term};
 pub use file::{RuleFile, Span, Splice};
 pub use load::{CASES_SUFFIX, Context, RuleSet, is_rule_file};

@@ -1,8 +1,7 @@
 //! From files to a set of rules, with filters attached and correlations resolved.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,9 +12,10 @@ use walkdir::WalkDir;
 use crate::diagnostic::suggest;
 use crate::sigma::{self, Document};
 use crate::spl::{self, Macros};
-use crate::{Body, Diagnostic, Fault, Filter, Level, Rule, RuleFile, Span, query, yaml};
+use crate::{Body, Diagnostic, Fault, Filter, Level, Rule, RuleFile, Span, budget, query, yaml};
 
-const MAX_FILE_BYTES: usize = 16 << 20;
+/// What a document costs besides its values.
+const DOCUMENT_BYTES: usize = 8 << 10;
 
 /// Ends the name of the file that holds a rule's test cases.
 pub const CASES_SUFFIX: &str = ".cases.ndjson";
@@ -67,14 +67,7 @@ impl RuleSet {
                 }
             }
         }
-        let read = |path: PathBuf| {
-            let mut bytes = Vec::with_capacity(4096);
-            match File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)) {
-                Ok(_) => Ok(RuleFile::new(path, bytes)),
-                Err(error) => Err(io::Error::new(error.kind(), format!("{}: {error}", path.display()))),
-            }
-        };
-        Vec::from_iter(files).into_par_iter().map(read).collect()
+        Vec::from_iter(files).into_par_iter().map(|path| RuleFile::read(&path)).collect()
     }
 
     pub fn parse(files: &[Arc<RuleFile>], context: &Context) -> RuleSet {
@@ -193,21 +186,23 @@ impl RuleSet {
                 .collect()
         };
         let resolved: Vec<_> = self.rules.iter().map(|rule| members(self, rule)).collect();
-        let mut sound = vec![false; self.rules.len()];
+        // How many rules a walk down from each one meets, as far as that is known to end.
+        let mut reach: Vec<Option<usize>> = vec![None; self.rules.len()];
         for _ in 0..=MAX_CHAIN {
-            sound = resolved
-                .iter()
-                .map(|members| members.as_ref().is_ok_and(|members| members.iter().all(|&member| sound[member])))
-                .collect();
+            let below = |members: &Vec<usize>| members.iter().map(|&member| reach[member]).sum::<Option<usize>>();
+            let own = |members: &Result<_, _>| Some(1 + below(members.as_ref().ok()?)?).filter(|&n| n <= MAX_REACH);
+            reach = resolved.iter().map(own).collect();
         }
+        let sound = Vec::from_iter(reach.iter().map(Option::is_some));
         if sound.contains(&false) {
             for ((rule, members), sound) in std::mem::take(&mut self.rules).into_iter().zip(resolved).zip(sound) {
                 if sound {
                     self.rules.push(rule);
                     continue;
                 }
-                let message =
-                    format!("the correlation rests on itself, on a broken one or on a chain of more than {MAX_CHAIN}");
+                let message = format!(
+                    "the correlation rests on itself, on a broken one, on a chain of more than {MAX_CHAIN} or on more than 10,000 rules"
+                );
                 let circular =
                     || Fault::new("broken-chain", &rule.span, message, "follow its `rules` down to detections");
                 self.diagnostics.push(members.err().unwrap_or_else(circular).error_in(&rule.file));
@@ -257,17 +252,19 @@ impl RuleSet {
 }
 
 const MAX_CHAIN: usize = 8;
+/// A rule counts once for each way to it, since those multiply along a chain.
+const MAX_REACH: usize = 10_000;
 
 pub(crate) fn parse_file(
     file: &Arc<RuleFile>,
     context: &Context,
     macros: &Arc<Macros>,
 ) -> Vec<Result<Document, Diagnostic>> {
-    if file.bytes.len() > MAX_FILE_BYTES {
-        let file = RuleFile::new(&file.path, "");
-        return vec![
-            Err(Fault::new("too-large", &(0..0), "the file is larger than 16 MB", "split it").error_in(&file)),
-        ];
+    let too_large = |message: String| {
+        vec![Err(Fault::new("too-large", &(0..0), message, "split it").error_in(&RuleFile::new(&file.path, "")))]
+    };
+    if let Err(error) = file.check_size() {
+        return too_large(error.to_string());
     }
     let parse = |span: Span| {
         let root = yaml::parse(&file.text, &span).map_err(|fault| fault.error_in(file)).transpose()?;
@@ -279,5 +276,6 @@ pub(crate) fn parse_file(
             None => sigma::parse(&root, file, context),
         }))
     };
-    yaml::documents(&file.text).into_iter().filter_map(parse).collect()
+    let documents = yaml::documents(&file.text).into_iter().take_while(|_| budget::spend(DOCUMENT_BYTES).is_ok());
+    budget::within(|| documents.filter_map(parse).collect()).unwrap_or_else(too_large)
 }

@@ -6,6 +6,13 @@ use std::sync::{Arc, LazyLock};
 use regex_automata::meta;
 use regex_syntax::hir::Hir;
 
+use crate::budget;
+
+const MAX_SOURCE_BYTES: usize = 256 << 10;
+/// Each of `\w` and its like takes kilobytes before the compiler's own limit applies.
+const MAX_CLASSES: usize = 2000;
+const TOO_LARGE: &str = "it is too large once compiled";
+
 #[derive(Clone)]
 pub struct Regex(Arc<Compiled>);
 
@@ -18,6 +25,11 @@ struct Compiled {
 impl Regex {
     /// Flags go in front of the source, as in `(?i)`.
     pub fn new(source: &str) -> Result<Regex, String> {
+        let classes = source.as_bytes().windows(2).filter(|pair| matches!(pair, [b'\\', b'w' | b'W' | b'p' | b'P']));
+        if source.len() > MAX_SOURCE_BYTES || classes.count() > MAX_CLASSES {
+            return Err(TOO_LARGE.into());
+        }
+        budget::spend(source.len() * 100)?;
         let tree = regex_syntax::parse(&from_pcre(source)).map_err(|error| match error {
             regex_syntax::Error::Parse(error) => error.kind().to_string(),
             regex_syntax::Error::Translate(error) => error.kind().to_string(),
@@ -28,10 +40,10 @@ impl Regex {
             .hybrid_cache_capacity(1 << 20)
             .dfa(false)
             .onepass(false);
-        let engine = meta::Builder::new()
-            .configure(config)
-            .build_from_hir(&tree)
-            .map_err(|_| "it is too large once compiled")?;
+        let engine = meta::Builder::new().configure(config).build_from_hir(&tree);
+        // One that fails has cost as much time as the largest.
+        budget::spend(engine.as_ref().map_or(10 << 20, meta::Regex::memory_usage))?;
+        let engine = engine.map_err(|_| TOO_LARGE)?;
         Ok(Regex(Arc::new(Compiled { source: source.to_owned(), tree, engine })))
     }
 

@@ -5,11 +5,14 @@ use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput, StructureStyle};
 
-use crate::{Fault, Span};
+use crate::{Fault, Span, budget, pasting_slip};
 
 /// Bytes that aliases may add to a document, which stops an alias bomb.
 const MAX_ALIASED_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 64;
+const MAX_NODES: usize = 500_000;
+/// About what a node costs, with the test that a rule makes of it.
+const NODE_BYTES: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct Node<'a> {
@@ -127,7 +130,7 @@ pub fn parse<'a>(text: &'a str, span: &Span) -> Result<Option<Node<'a>>, Fault> 
     let mut options = granit_parser::Options::default();
     options.set_emit_comments(false);
     let parser = Parser::new_from_str_with_options(&text[span.clone()], options);
-    let mut builder = Builder { parser, text, offset: span.start, anchors: HashMap::new(), aliased_bytes: 0 };
+    let mut builder = Builder { parser, text, offset: span.start, anchors: HashMap::new(), aliased_bytes: 0, nodes: 0 };
     let root = builder.node(0)?.filter(|node| !node.is_null());
     match builder.node(0)? {
         Some(extra) => {
@@ -143,6 +146,7 @@ struct Builder<'a> {
     offset: usize,
     anchors: HashMap<usize, Node<'a>>,
     aliased_bytes: usize,
+    nodes: usize,
 }
 
 impl<'a> Builder<'a> {
@@ -151,14 +155,8 @@ impl<'a> Builder<'a> {
         while let Some(next) = self.parser.next_event() {
             let (event, span) = next.map_err(|error| {
                 let at = self.text.floor_char_boundary(self.offset + error.marker().byte_offset().unwrap_or(0));
-                let hint =
-                    "check the indentation here and above, and put values with `: * # %` or brackets in single quotes";
-                Fault::new(
-                    "yaml",
-                    &(at..self.text.ceil_char_boundary(at + 1)),
-                    format!("not valid YAML: {}", error.info()),
-                    hint,
-                )
+                let span = at..self.text.ceil_char_boundary(at + 1);
+                Fault::new("yaml", &span, format!("not valid YAML: {}", error.info()), hint(self.text, at))
             })?;
             let span = span.byte_range().unwrap_or_default();
             let mut span = self.offset + span.start..self.offset + span.end;
@@ -196,6 +194,16 @@ impl<'a> Builder<'a> {
                 _ => continue,
             };
             let node = Node { span, value };
+            self.nodes += 1;
+            if self.nodes > MAX_NODES {
+                return Err(Fault::new(
+                    "too-large",
+                    &node.span,
+                    "the document has more than 500,000 values",
+                    "split it",
+                ));
+            }
+            spend(NODE_BYTES, &node.span)?;
             if anchor != 0 {
                 self.aliased_bytes += node.measure().0;
                 self.anchors.insert(anchor, node.clone());
@@ -227,8 +235,23 @@ impl<'a> Builder<'a> {
         if self.aliased_bytes > MAX_ALIASED_BYTES || depth + height > MAX_DEPTH {
             return Err(too_large(span));
         }
-        Ok(node.value.clone())
+        spend(bytes * 3, span).map(|()| node.value.clone())
     }
+}
+
+pub(crate) fn spend(bytes: usize, span: &Span) -> Result<(), Fault> {
+    budget::spend(bytes).map_err(|message| Fault::new("too-large", span, message, "split it"))
+}
+
+/// The parser often notices a slip only on the next line.
+fn hint(text: &str, at: usize) -> &'static str {
+    let end = text[at..].find('\n').map_or(text.len(), |length| at + length);
+    let mut lines = text[..end].rsplit('\n').take(2);
+    if lines.clone().any(|line| line.trim_start_matches(' ').starts_with('\t')) {
+        return "indent with spaces, since YAML allows no tab there";
+    }
+    let usual = "check the indentation here and above, and put values with `: * # %` or brackets in single quotes";
+    lines.find_map(pasting_slip).unwrap_or(usual)
 }
 
 fn too_large(span: &Span) -> Fault {
@@ -245,6 +268,10 @@ fn pair_up(items: Vec<Node<'_>>) -> Result<Vec<(Node<'_>, Node<'_>)>, Fault> {
     let mut items = items.into_iter();
     let (merges, mut entries): (Vec<_>, Vec<_>) =
         std::iter::from_fn(|| items.next().zip(items.next())).partition(|(key, _)| key.plain() == Some("<<"));
+    // YAML takes it for a letter, so the key would end up under another parent than the one that it seems to have.
+    if let Some((key, _)) = entries.iter().find(|(key, _)| key.plain().is_some_and(|key| key.starts_with('\u{a0}'))) {
+        return Err(Fault::new("yaml", &key.span, "this key is indented with a no-break space", "type ordinary ones"));
+    }
     let mut seen = HashSet::with_capacity(entries.len());
     if let Some((key, _)) = entries.iter().find(|(key, _)| !seen.insert(key.text())) {
         let message =

@@ -37,7 +37,7 @@ use squelch_triage::gate::{Gate, Step};
 
 use api::{Api, Batcher, Counters};
 use console::{Console, ConsoleContext};
-pub use intake::{Format, from_sender};
+pub use intake::{Format, read_from_file};
 pub use settings::ServerSettings;
 pub use thehive::{Imported, TheHiveSync};
 pub use traffic::TrafficLane;
@@ -159,7 +159,7 @@ impl Server {
             stop.await;
             console.end_streams();
         };
-        runtime.block_on(api::listen(listener, router, stop, GRACE));
+        runtime.block_on(api::listen(listener, router, api.settings.max_connections.get().into(), stop, GRACE));
         workers.shut_down(GRACE);
         runtime.shutdown_timeout(Duration::from_secs(1));
         Ok(())

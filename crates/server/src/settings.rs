@@ -22,6 +22,8 @@ pub struct ServerSettings {
     pub oidc: Option<crate::console::OidcSettings>,
     /// How many cases this process triages at once.
     pub workers: NonZeroU16,
+    /// How many connections this process holds at once.
+    pub max_connections: NonZeroU16,
     /// How long a dead worker's job waits for another.
     pub lease_seconds: NonZeroU16,
     /// How long cases, and alerts that are no evidence, are kept. 0 keeps everything.
@@ -41,6 +43,7 @@ impl Default for ServerSettings {
             url: None,
             oidc: None,
             workers: const { NonZeroU16::new(4).unwrap() },
+            max_connections: const { NonZeroU16::new(4096).unwrap() },
             lease_seconds: const { NonZeroU16::new(30).unwrap() },
             retention_days: 90,
             survey: true,

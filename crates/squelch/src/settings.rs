@@ -61,13 +61,18 @@ impl Settings {
         let Some(path) = path.or(Some(Path::new("squelch.toml")).filter(|path| path.exists())) else {
             return Ok(Settings::default());
         };
-        let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
-        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        let text = squelch_records::read_text(path).with_context(|| path.display().to_string())?;
         // The parser's own message quotes the line, where someone may have pasted a secret.
         let mut settings: Settings = toml::from_str(&text).map_err(|error| {
             let line =
                 error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.split('\n').count());
-            anyhow!("{}, line {line}: {}", path.display(), error.message())
+            let slip = text.lines().nth(line - 1).and_then(squelch_rules::pasting_slip);
+            anyhow!(
+                "{}, line {line}: {}{}",
+                path.display(),
+                error.message(),
+                String::from_iter(slip.map(|slip| format!("; {slip}")))
+            )
         })?;
         settings.path = Some(path.to_owned());
         // What Squelch closes in TheHive must not come back as a person's label.

@@ -91,6 +91,12 @@ pub(crate) fn read_cases(set: &RuleSet, rule_file: &Path, file: &RuleFile, proje
         let sample = projector.sample(rule, case.event.get().as_bytes())?;
         Ok((rule, case, sample))
     };
+    if let Err(error) = file.check_size() {
+        return vec![(1, Err(error.to_string()))];
+    }
+    if file.text.trim_start().starts_with('[') {
+        return vec![(1, Err("the file is a JSON list; write one case on each line, as `jq -c '.[]'` does".into()))];
+    }
     (1..)
         .zip(file.text.lines())
         .filter(|(_, line)| !line.trim().is_empty())

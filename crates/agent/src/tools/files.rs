@@ -1,7 +1,6 @@
 //! Inventories and indicator lists that the team keeps in files. They are read at each call, so an export that is
 //! refreshed needs no restart, and one that breaks gives a failure in place of "not found".
 
-use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
@@ -70,9 +69,13 @@ fn for_each_row(path: &Path, mut visit: impl FnMut(Value)) -> Result<(), String>
     };
     let consume = |(rows, problems): (Vec<Value>, squelch_events::Problems)| {
         rows.into_iter().for_each(&mut visit);
-        problems.first.first().map_or(Ok(()), |problem| Err(std::io::Error::other(problem.to_string())))
+        first_problem(&problems)
     };
     squelch_events::read(&[path.to_owned()], || parse, consume).map(drop).map_err(|error| error.to_string())
+}
+
+fn first_problem(problems: &squelch_events::Problems) -> std::io::Result<()> {
+    problems.first.first().map_or(Ok(()), |problem| Err(std::io::Error::other(problem.to_string())))
 }
 
 pub(super) fn indicators(lists: Vec<PathBuf>) -> Tool {
@@ -97,14 +100,29 @@ fn search_lists(lists: &[PathBuf], wanted: &str) -> ToolResult {
     let (mut matches, mut searched) = (Vec::new(), 0);
     for path in lists {
         let list = path.file_name().unwrap_or_default().to_string_lossy();
-        let text = fs::read_to_string(path).map_err(|error| format!("cannot read the list {list}: {error}"))?;
-        for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
-            let listed = line.split([',', ';', ' ', '\t']).next().unwrap_or(line).trim_matches('"');
-            if !listed.is_empty() && !listed.starts_with('#') {
-                searched += 1;
-                matches.extend(covers(&refang(listed)).then(|| json!({"list": list, "entry": line})));
-            }
-        }
+        let search = |batch: squelch_events::Batch| {
+            let (mut matches, mut searched) = (Vec::new(), 0);
+            let problems = batch.for_each_line(|line| {
+                let line = String::from_utf8_lossy(line.trim_ascii());
+                let listed = line.split([',', ';', ' ', '\t']).next().unwrap_or(&line).trim_matches('"');
+                if listed.starts_with(['{', '\0']) {
+                    return Err("this is not a line that starts with an indicator".into());
+                }
+                if !listed.is_empty() && !listed.starts_with('#') {
+                    searched += 1;
+                    matches.extend(covers(&refang(listed)).then(|| json!({"list": list, "entry": line})));
+                }
+                Ok(())
+            });
+            (matches, searched, problems)
+        };
+        let consume = |(found, count, problems): (Vec<Value>, usize, squelch_events::Problems)| {
+            matches.extend(found);
+            searched += count;
+            first_problem(&problems)
+        };
+        squelch_events::read_lines(std::slice::from_ref(path), || search, consume)
+            .map_err(|error| format!("cannot read the list {list}: {error}"))?;
     }
     let found = matches.len();
     matches.truncate(MAX_MATCHES);

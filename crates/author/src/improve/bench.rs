@@ -177,7 +177,7 @@ impl Bench<'_> {
         let alerts = labelled.into_iter().flat_map(|(hits, label)| {
             hits.iter().flat_map(move |hit| std::iter::repeat_n(self.alert(*hit, label), hit.1.count))
         });
-        let cases = |path: &std::path::Path| std::fs::read(path).ok().map(|bytes| RuleFile::new(path, bytes));
+        let cases = |path: &std::path::Path| RuleFile::read(path).ok();
         let Workshop { knowledge, mapping, context, settings, .. } = self.workshop;
         prove((knowledge, mapping, context), [self.original, edited], alerts, &cases, |proof| {
             let Score { false_positives, host_days, detected, .. } = after.score;

@@ -12,7 +12,6 @@ mod stream;
 
 use std::{
     collections::HashSet,
-    fs,
     io::Read,
     path::PathBuf,
     thread,
@@ -154,7 +153,7 @@ impl Client {
         }
         if let Some(path) = &options.ca_file {
             let fail = |reason: &str| Error::Settings(format!("cannot use the CA file {}: {reason}", path.display()));
-            let pem = fs::read(path).map_err(|error| fail(&error.to_string()))?;
+            let pem = squelch_records::read_file(path).map_err(|error| fail(&error.to_string()))?;
             let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
             builder = builder.tls_certs_merge(certificates.ok_or_else(|| fail("it holds no PEM certificate"))?);
         }

@@ -18,6 +18,6 @@ impl Notes {
     /// The page on `logsource`, with what people have added to it.
     pub fn page_in(folder: &Path, logsource: &LogSource) -> Result<String, Error> {
         let path = folder.join(page::file_name(logsource));
-        fs::read_to_string(&path).map_err(|error| Error::File(path, error))
+        squelch_records::read_text(&path).map_err(|error| Error::File(path, error))
     }
 }

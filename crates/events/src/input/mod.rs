@@ -4,6 +4,8 @@ mod batch;
 mod container;
 mod csv;
 mod evtx;
+mod expansion;
+mod foreign;
 mod json_text;
 
 use std::cell::LazyCell;

@@ -61,6 +61,17 @@ fn zip(bytes: &[u8]) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
+fn tar(bytes: &[u8]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    let long_name = format!("{}/a.log", "x".repeat(200));
+    for (name, content) in [("README", &b"Some logs."[..]), (&long_name, bytes), ("._a.log", b"\0\x05")] {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, name, content).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
 fn layouts(events: &[Value]) -> Vec<String> {
     let joined =
         |format: fn(&Value) -> String, separator| events.iter().map(format).collect::<Vec<_>>().join(separator);
@@ -110,6 +121,8 @@ fn every_encoding_and_container_holds_the_same_events() {
             [gzip(start), gzip(end)].concat(),
             zstd::encode_all(plain, 1).unwrap(),
             zip(plain),
+            gzip(&tar(&gzip(plain))),
+            [tar(b""), tar(plain)].concat(),
             gzip(&zip(&gzip(plain))),
         ] {
             assert_eq!(values(bytes), events, "{text}");
@@ -186,6 +199,32 @@ fn damage_is_located_and_costs_only_its_record() {
             "{text}"
         );
     }
+}
+
+#[test]
+fn csv_that_breaks_lines_with_cr_has_its_rows_numbered() {
+    assert_eq!(numbers("A,B\r1,2\r\r3,4\r"), (vec![2, 4], vec![]));
+}
+
+#[test]
+fn a_format_that_is_not_read_is_named() {
+    let mut workbook = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    workbook.start_file("xl/workbook.xml", zip::write::SimpleFileOptions::default()).unwrap();
+    for (bytes, cause) in [
+        (workbook.finish().unwrap().into_inner(), "save it as CSV"),
+        (b"\xfd7zXZ\0\0,\x04".to_vec(), "packed with xz"),
+        ("A,B\n1,2\n".encode_utf16().flat_map(u16::to_le_bytes).collect(), "UTF-16 without"),
+    ] {
+        let (records, problems) = read(bytes);
+        assert!(records.is_empty() && problems[0].contains(cause), "{problems:?}");
+    }
+}
+
+#[test]
+fn a_tar_that_is_cut_off_between_records_is_reported() {
+    let whole = tar("{\"A\":1}\n".repeat(500).as_bytes());
+    let (records, problems) = numbers(&whole[..7 * 512]);
+    assert!(records.len() == 128 && !problems.is_empty(), "{} {problems:?}", records.len());
 }
 
 #[test]

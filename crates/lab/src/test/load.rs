@@ -219,7 +219,7 @@ fn find(parent: &Path, reference: &str) -> Option<PathBuf> {
     let relative = reference.split_once("//").map_or(reference, |(_, path)| path);
     let parent = parent.canonicalize().ok()?;
     let roots = parent.ancestors().skip(1).flat_map(|folder| {
-        let text = std::fs::read_to_string(folder.join(REPOSITORY_FILE)).unwrap_or_default();
+        let text = squelch_records::read_text(&folder.join(REPOSITORY_FILE)).unwrap_or_default();
         let listed = yaml::parse(&text, &(0..text.len())).ok().flatten().map(|root| root.strings("ttp_search_paths"));
         listed.into_iter().flatten().map(|path| folder.join(path)).chain([folder.to_owned()])
     });

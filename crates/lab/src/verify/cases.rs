@@ -16,7 +16,7 @@ impl Lab {
         for detection in run.detections.iter().filter(|_| run.failures().is_empty()) {
             let &[position] = self.rules.find(&detection.rule) else { continue };
             let (rule, path) = (&self.rules.rules[position], cases_path(&self.rules.rules[position].file.path));
-            let old = match std::fs::read(&path) {
+            let old = match squelch_records::read_file(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => RuleFile::new(&path, ""),
                 bytes => RuleFile::new(&path, bytes?),
             };

@@ -31,10 +31,7 @@ pub struct Placed {
 impl Pipelines {
     /// Reads pipeline files. The error is a message with the file and line.
     pub fn load(paths: &[PathBuf]) -> std::result::Result<Pipelines, String> {
-        let read = |path: &PathBuf| match std::fs::read(path) {
-            Ok(bytes) => Ok(RuleFile::new(path, bytes)),
-            Err(error) => Err(format!("{}: {error}", path.display())),
-        };
+        let read = |path: &PathBuf| RuleFile::read(path).map_err(|error| error.to_string());
         Pipelines::parse(&paths.iter().map(read).collect::<std::result::Result<Vec<_>, _>>()?)
     }
 
@@ -42,6 +39,7 @@ impl Pipelines {
     pub fn parse(files: &[Arc<RuleFile>]) -> std::result::Result<Pipelines, String> {
         let mut roots = Vec::new();
         for file in files {
+            file.check_size().map_err(|error| format!("{}: {error}", file.path.display()))?;
             let root = yaml::parse(&file.text, &(0..file.text.len())).and_then(|root| {
                 root.filter(|root| root.get("transformations").or(root.get("vars")).is_some()).ok_or_else(|| {
                     Fault::new(

@@ -35,18 +35,35 @@ pub(crate) fn exclude(rule: &Rule, exclusions: &[Exclusion]) -> Result<Vec<Splic
         splices
             .push(Splice::insert(at, if last.is_some() { format!("{line_break}{lines}") } else { lines + line_break }));
     }
-    if let Some(operand) = naming.operand {
-        for condition in conditions.items() {
-            let quoted =
-                matches!(condition.value, Value::Scalar { style: Style::SingleQuoted | Style::DoubleQuoted, .. });
-            let end = condition.span.end - usize::from(quoted);
-            let start = end - file.text[condition.span.start + usize::from(quoted)..end].trim_start().len();
-            let bracket =
-                top_level(condition.text().unwrap_or_default()).iter().any(|token| token.eq_ignore_ascii_case("or"));
-            // First in the list, so that it precedes selections inserted at the same place.
-            splices.insert(0, Splice::insert(end, format!("{} and not {operand}", if bracket { ")" } else { "" })));
-            splices.extend(bracket.then(|| Splice::insert(start, "(")));
+    let Some(operand) = naming.operand else { return Ok(splices) };
+    let around = |condition: &Node| {
+        let is_or = |token: &&str| token.eq_ignore_ascii_case("or");
+        let bracket = top_level(condition.text().unwrap_or_default()).iter().any(is_or);
+        if bracket { ("(", format!(") and not {operand}")) } else { ("", format!(" and not {operand}")) }
+    };
+    let spelled_out = |condition: &Node| {
+        let (before, after) = around(condition);
+        yaml::quote(&format!("{before}{}{after}", condition.text().unwrap_or_default().trim()), layout.quotes)
+    };
+    // An alias gives way to its text, since others may share the anchor.
+    let is_alias = |node: &Node| file.text[node.span.clone()].starts_with('*');
+    if is_alias(conditions) && conditions.text().is_none() {
+        let text = format!("[{}]", Vec::from_iter(conditions.items().iter().map(spelled_out)).join(", "));
+        splices.push(Splice { span: conditions.span.clone(), text });
+        return Ok(splices);
+    }
+    for condition in conditions.items() {
+        if is_alias(condition) {
+            splices.push(Splice { span: condition.span.clone(), text: spelled_out(condition) });
+            continue;
         }
+        let quoted = matches!(condition.value, Value::Scalar { style: Style::SingleQuoted | Style::DoubleQuoted, .. });
+        let end = condition.span.end - usize::from(quoted);
+        let start = end - file.text[condition.span.start + usize::from(quoted)..end].trim_start().len();
+        let (before, after) = around(condition);
+        // First in the list, so that it precedes selections inserted at the same place.
+        splices.insert(0, Splice::insert(end, after));
+        splices.push(Splice::insert(start, before));
     }
     Ok(splices)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::diagnostic::suggest;
-use crate::yaml::Node;
+use crate::yaml::{self, Node};
 use crate::{Condition, Fault, Named, Pattern, Position, Span};
 
 const MAX_DEPTH: usize = 64;
@@ -139,7 +139,9 @@ impl Parser<'_> {
             let hint = suggest(name, self.selections.iter().map(|selection| selection.name.as_str()), otherwise);
             return Err(self.fault("unknown-selection", &format!("no selection matches `{name}`"), &hint));
         }
-        self.tests += chosen.iter().flat_map(Condition::clauses).map(|(clause, _)| clause.tests.len()).sum::<usize>();
+        let tests: usize = chosen.iter().flat_map(Condition::clauses).map(|(clause, _)| clause.tests.len()).sum();
+        self.tests += tests;
+        yaml::spend(tests * 32 + self.selections.len() * (32 + chosen.len()), &self.whole)?;
         self.next += 1;
         Ok(if all && quantified { Condition::all(chosen) } else { Condition::any(chosen) })
     }

@@ -7,13 +7,16 @@ use base64::engine::general_purpose::STANDARD;
 use ipnet::IpNet;
 
 use super::modifiers::{Change, Kind, Modifiers};
-use crate::yaml::Node;
+use crate::budget;
+use crate::yaml::{self, Node};
 use crate::{Comparison, Context, Fault, Part, Pattern, Position, Regex, Test, unpadded_hex};
 
 const DASHES: [char; 5] = ['-', '/', '–', '—', '―'];
 /// With more flags than this, a `windash` value becomes one regular expression instead of 5ⁿ spellings.
 const MAX_SPELLED_FLAGS: usize = 3;
 const MAX_SPELLINGS: usize = 100_000;
+/// What a spelling costs besides its text.
+const SPELLING_BYTES: usize = 200;
 
 pub(super) fn add_tests(
     item: &Node,
@@ -31,6 +34,14 @@ pub(super) fn add_tests(
             "write text, a number or a list of them; `null` takes no modifier, and a nested field is written `a.b`";
         return Err(fault("bad-value", "a value is missing here, or is a nested map or list".into(), hint));
     };
+    // Unquoted, these are part of the value, and the rule would silently never match.
+    let is_pasted = |text: &str| {
+        (text.starts_with(['‘', '“']) && text.ends_with(['’', '”'])) || text.trim_matches('\u{a0}') != text
+    };
+    if item.plain().is_some_and(is_pasted) {
+        let hint = "type straight quotes; if it is meant, put them around it all";
+        return Err(fault("bad-value", "the value is in curly quotes, or beside a no-break space".into(), hint));
+    }
     let expanded = modifiers.changes.contains(&Change::Expand).then(|| expand(written, context, item)).transpose()?;
     for text in expanded.as_ref().map_or(vec![written], |texts| texts.iter().map(String::as_str).collect()) {
         let not_a = |what: &str, hint: &str| fault("bad-value", format!("`{text}` is not {what}"), hint);
@@ -87,6 +98,9 @@ fn hex(text: &str) -> Option<u64> {
 
 fn add_text_tests(text: &str, unquoted: bool, modifiers: &Modifiers, tests: &mut Vec<Test>) -> Result<(), String> {
     let pattern = |parts| Pattern::new(parts, modifiers.position, modifiers.cased);
+    // A wildcard becomes a part of its own.
+    let size = text.len() * 3 + text.matches(['*', '?']).count() * 100;
+    budget::spend(size)?;
     let mut spellings = vec![Spelling::Parts(parse(text))];
     for (index, change) in modifiers.changes.iter().enumerate() {
         let mut changed = Vec::new();
@@ -96,6 +110,7 @@ fn add_text_tests(text: &str, unquoted: bool, modifiers: &Modifiers, tests: &mut
                 Change::Windash => {
                     let pieces = split_at_flags(spelling.into_parts());
                     if pieces.len() <= MAX_SPELLED_FLAGS + 1 {
+                        budget::spend((size + SPELLING_BYTES) * DASHES.len().pow(pieces.len() as u32 - 1))?;
                         changed.extend(with_every_dash(&pieces).into_iter().map(Spelling::Parts));
                     } else if index + 1 == modifiers.changes.len() {
                         tests.push(Test::Regex(any_dash_regex(&pieces, modifiers)?));
@@ -117,6 +132,8 @@ fn add_text_tests(text: &str, unquoted: bool, modifiers: &Modifiers, tests: &mut
             }
         }
         spellings = changed;
+        let encoded = |spelling: &Spelling| if let Spelling::Bytes(bytes) = spelling { bytes.len() * 3 } else { 0 };
+        budget::spend(spellings.iter().map(encoded).sum())?;
         if tests.len() + spellings.len() > MAX_SPELLINGS {
             return Err("the modifiers give the field more than 100,000 spellings".into());
         }
@@ -262,6 +279,7 @@ fn expand(text: &str, context: &Context, item: &Node) -> Result<Vec<String>, Fau
                 "use fewer in one value",
             ));
         }
+        yaml::spend(values.len() * fillings.len() * (text.len() + SPELLING_BYTES), &item.span)?;
         let before = plain(&text[done..open]);
         values = values
             .iter()

@@ -58,6 +58,7 @@ impl Macros {
     pub fn expand(&self, search: &Text, filter: &str) -> Result<Expansion, &'static str> {
         let mut budget = MAX_BYTES;
         let mut replacements = self.replacements(&search.value, 0, &mut budget)?;
+        crate::budget::spend((MAX_BYTES - budget) * 20).map_err(|_| "the file's macros expand too far")?;
         let mut own = None;
         if let Some((call, _)) = calls(&search.value).pop() {
             let name = search.value[call.clone()].trim_matches('`').trim();

@@ -68,14 +68,20 @@ pub async fn post_alerts(
     drop(body);
     let (mut receipt, mut alerts, mut closures) = (Receipt::default(), Vec::new(), Vec::new());
     for item in items {
-        match item {
-            Item::Alert(alert) => alerts.push(alert),
-            Item::TheHive(Notice::Alert(object)) => alerts.push(with_observables(&api, object).await?),
-            Item::TheHive(Notice::Closed { kind, object, by }) if may_label => {
+        let notice = match item {
+            Item::Alert(alert) => {
+                alerts.push(alert);
+                continue;
+            }
+            Item::TheHive(text) => intake::notice(&text)?,
+        };
+        match notice {
+            Notice::Alert(object) => alerts.push(with_observables(&api, object).await?),
+            Notice::Closed { kind, object, by } if may_label => {
                 let closure = thehive::to_closure(&object, by.as_deref(), &[], (&api.labels, &api.settings));
                 closures.push((thehive::target(kind, &object), closure));
             }
-            Item::TheHive(_) => receipt.ignored += 1,
+            _ => receipt.ignored += 1,
         }
     }
     for stored in api.writer.ask(alerts).await? {
@@ -91,9 +97,19 @@ pub async fn post_alerts(
 }
 
 pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, Problem> {
+    let too_large = || Problem::too_large(format!("the body was cut short, or is over {} KB", limit >> 10));
+    // A sender that is only somewhat over is still heard out, since many read no answer until they have sent it all.
+    if body.size_hint().lower() > 2 * limit as u64 {
+        return Err(too_large());
+    }
     let read = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, limit)).await;
-    read.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?
-        .map_err(|_| Problem::too_large(format!("the body was cut short, or is over {} KB", limit >> 10)))
+    let bytes = read.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
+    match bytes.map_err(|_| too_large())? {
+        bytes if matches!(*bytes, [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..]) => {
+            Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body is compressed; send it as it is"))
+        }
+        bytes => Ok(bytes),
+    }
 }
 
 /// TheHive does not deliver twice, so the alert is stored even if its observables cannot be had.

@@ -1,6 +1,8 @@
 //! Connections. axum's own loop sets no time limit, so idle sockets could use up the process's descriptors.
 
+use std::io::Write;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -13,19 +15,34 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
 /// How long a connection may take to send its next request's headers.
 const IDLE_TIME: Duration = Duration::from_secs(75);
+const BUSY: &str = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 5\r\nconnection: close\r\n\
+    content-type: application/json\r\ncontent-length: 32\r\n\r\n{\"error\":\"too many connections\"}";
 
 /// Serves until `stop`, and then gives requests under way `grace` to finish. Each request carries its peer's address.
-pub async fn listen(mut listener: TcpListener, router: Router, stop: impl Future<Output = ()>, grace: Duration) {
+pub async fn listen(
+    mut listener: TcpListener,
+    router: Router,
+    max_connections: usize,
+    stop: impl Future<Output = ()>,
+    grace: Duration,
+) {
     let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
+    let places = Arc::new(Semaphore::new(max_connections));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(64 << 10);
     loop {
         let (socket, peer) = tokio::select! {
             accepted = Listener::accept(&mut listener) => accepted,
             () = &mut stop => break,
+        };
+        let Ok(place) = places.clone().try_acquire_owned() else {
+            // A new socket has room for this, so nothing waits.
+            let _ = socket.into_std().and_then(|mut socket| socket.write(BUSY.as_bytes()));
+            continue;
         };
         // Without it, replies only come later.
         let _ = socket.set_nodelay(true);
@@ -34,7 +51,11 @@ pub async fn listen(mut listener: TcpListener, router: Router, stop: impl Future
             request.extensions_mut().insert(peer);
             routes.call(request)
         });
-        tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(socket), service)));
+        let connection = connections.watch(http.serve_connection(TokioIo::new(socket), service));
+        tokio::spawn(async move {
+            let _place = place;
+            connection.await
+        });
     }
     drop(listener);
     // A request that is cut off was not acknowledged, so its sender still has the alert.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use axum::body::HttpBody;
 use axum::extract::{Path, Request};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive};
@@ -12,12 +13,16 @@ use axum::response::{IntoResponse, Response, Sse};
 use axum::routing::{MethodFilter, on};
 use axum::{RequestPartsExt, Router};
 use squelch_records::digest;
+use tokio::sync::Semaphore;
 
 use super::visit::Asked;
 use super::{Answer, Console, Reply, Visit};
 use crate::api::{Problem, blocking, read_body};
 
 const MAX_FORM_BYTES: usize = 256 << 10;
+/// A form is read before its sender is known, so only a few that are larger than this are held at once.
+const SMALL_FORM_BYTES: u64 = 16 << 10;
+static LARGE_FORMS: Semaphore = Semaphore::const_new(64);
 /// How soon a stream notices a shutdown.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -51,6 +56,9 @@ pub fn router(console: &Arc<Console>) -> Router {
 async fn serve(console: Arc<Console>, route: usize, request: Request) -> Result<Response, Problem> {
     let (mut parts, body) = request.into_parts();
     let Path(path) = parts.extract().await?;
+    let is_large = body.size_hint().upper().is_none_or(|length| length > SMALL_FORM_BYTES);
+    let room = is_large.then(|| LARGE_FORMS.try_acquire()).transpose();
+    let _room = room.map_err(|_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many large forms; try again"))?;
     let form = read_body(body, MAX_FORM_BYTES).await?.to_vec();
     let is_stream = parts.method == Method::GET
         && parts.headers.get(header::ACCEPT).is_some_and(|accept| accept == "text/event-stream");

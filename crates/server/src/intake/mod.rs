@@ -6,8 +6,10 @@ mod record;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use squelch_events::{AlertFormat, DateOrder, ReadAlert};
 use squelch_records::{Alert, shorten};
 use squelch_store::NewAlert;
 
@@ -15,7 +17,7 @@ pub use format::Format;
 
 use crate::api::{Caller, Problem};
 use crate::settings::ServerSettings;
-use crate::thehive::Notice;
+use crate::thehive::{self, Notice};
 
 const MAX_ALERT_BYTES: usize = 1 << 20;
 const MAX_ALERTS: usize = 10_000;
@@ -30,7 +32,8 @@ type Sent = Result<(Alert, Option<String>), String>;
 /// One item of a request.
 pub(crate) enum Item {
     Alert(NewAlert),
-    TheHive(Notice),
+    /// A notice, kept as text until its turn, since a tree takes many times the room.
+    TheHive(Box<RawValue>),
 }
 
 /// Reads an object, a list of them, or one a line. `format` is the one that the request names.
@@ -45,7 +48,10 @@ pub(crate) fn read(
     let documents = serde_json::Deserializer::from_slice(body).into_iter().take(MAX_ALERTS + 1);
     let items: Vec<&RawValue> = match body.trim_ascii_start().first() {
         None => return Err(Problem::bad_request("the body is empty")),
-        Some(b'[') => serde_json::from_slice(body).map_err(not_json)?,
+        Some(b'[') => {
+            let mut json = serde_json::Deserializer::from_slice(body);
+            json.deserialize_seq(FirstItems).and_then(|items| json.end().map(|()| items)).map_err(not_json)?
+        }
         Some(_) => documents.collect::<Result<_, _>>().map_err(not_json)?,
     };
     if items.len() > MAX_ALERTS {
@@ -57,6 +63,30 @@ pub(crate) fn read(
         read_item(raw, format, caller, settings).map_err(place)
     };
     items.iter().copied().enumerate().map(read).collect()
+}
+
+/// Keeps one item more than a request may have. A list of tiny items would otherwise take many times its own size.
+struct FirstItems;
+
+impl<'de> Visitor<'de> for FirstItems {
+    type Value = Vec<&'de RawValue>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element()? {
+            items.extend((items.len() <= MAX_ALERTS).then_some::<&RawValue>(item));
+        }
+        Ok(items)
+    }
+}
+
+/// Reads the text of an [`Item::TheHive`].
+pub(crate) fn notice(text: &RawValue) -> Result<Notice, Problem> {
+    parse(text.get().as_bytes()).and_then(Notice::read).map_err(Problem::bad_request)
 }
 
 fn read_item(
@@ -84,7 +114,9 @@ fn read_item(
     }
     match format {
         None if looks_like_record || !Notice::recognises(&whole) => as_record(),
-        None | Some("thehive") => Notice::read(whole).map(Item::TheHive).map_err(Problem::bad_request),
+        None | Some("thehive") => {
+            Notice::read(whole).map(|_| Item::TheHive(raw.to_owned())).map_err(Problem::bad_request)
+        }
         Some(unknown) => {
             let names = settings.formats.keys().chain(format::BUILT_IN.keys()).map(String::as_str);
             let names = ["record", "thehive"].into_iter().chain(names).collect::<Vec<_>>().join(", ");
@@ -93,14 +125,32 @@ fn read_item(
     }
 }
 
-/// The alert in a record of a file, if that is a payload of one of the senders whose formats the API knows.
-pub fn from_sender(record: &[u8], settings: &ServerSettings) -> Option<Sent> {
+/// Reads one record of a file: an alert record, or the payload of one of the senders that the API knows.
+pub fn read_from_file(
+    record: &[u8],
+    (labels, date_order): (&AlertFormat, Option<DateOrder>),
+    settings: &ServerSettings,
+) -> Result<ReadAlert, String> {
+    let read = labels.read(record, date_order);
+    // A sender's format has no place for a label, which would be lost.
+    if read.as_ref().is_ok_and(|read| read.alert.label.is_some() || read.unknown_label.is_some()) {
+        return read;
+    }
+    from_sender(record, labels, settings).unwrap_or(read)
+}
+
+fn from_sender(record: &[u8], labels: &AlertFormat, settings: &ServerSettings) -> Option<Result<ReadAlert, String>> {
     let raw = squelch_events::to_raw(record).ok()?;
     let looks_like_record = names_its_rule(&serde_json::from_str(raw.get()).ok()?);
     if looks_like_record && settings.formats.is_empty() {
         return None;
     }
-    in_known_format(&parse(raw.get().as_bytes()).ok()?, None, looks_like_record, settings)
+    let whole = parse(raw.get().as_bytes()).ok()?;
+    match in_known_format(&whole, None, looks_like_record, settings) {
+        Some(sent) => Some(sent.map(|(alert, case)| ReadAlert { alert, case, ..ReadAlert::default() })),
+        None if looks_like_record => None,
+        None => thehive::from_file(whole, (labels, settings)),
+    }
 }
 
 /// An alert record names its rule, where a sender describes it in an object or has no such key.

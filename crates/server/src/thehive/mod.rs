@@ -5,7 +5,7 @@ mod sync;
 use jiff::Timestamp;
 use serde_json::Value;
 use squelch_connect::thehive::Kind;
-use squelch_events::AlertFormat;
+use squelch_events::{AlertFormat, ReadAlert};
 use squelch_records::{Alert, Label, LabelledBy, Severity, digest, shorten};
 use squelch_store::{Closure, NewAlert, Target};
 
@@ -79,8 +79,43 @@ pub(crate) fn target(kind: Kind, object: &Value) -> Target {
     if kind == Kind::Alert { Target::Alert(id) } else { Target::SenderCase(id) }
 }
 
+/// A saved webhook, or an alert or case as TheHive's API gives it, with its closure. None for anything else.
+pub(crate) fn from_file(
+    mut payload: Value,
+    reading: (&AlertFormat, &ServerSettings),
+) -> Option<Result<ReadAlert, String>> {
+    // A spreadsheet may have such columns too, but holds only text.
+    let is_notice = payload["object"].is_object();
+    if !Notice::recognises(&payload) || !(is_notice || payload["severity"].is_u64() || payload["_type"].is_string()) {
+        return None;
+    }
+    let (object, by) = match is_notice.then(|| Notice::read(payload.take())) {
+        None => (payload, None),
+        Some(Ok(Notice::Alert(object))) => (object, None),
+        Some(Ok(Notice::Closed { kind: Kind::Alert, object, by })) => (object, by),
+        Some(Ok(_)) => {
+            let why = "this notice from TheHive holds no alert; `import --from thehive` fetches closed cases";
+            return Some(Err(why.into()));
+        }
+        Some(Err(error)) => return Some(Err(error)),
+    };
+    let closure = (object["stage"] == "Closed").then(|| to_closure(&object, by.as_deref(), &[], reading));
+    Some(to_record(object).map(|(alert, case)| match closure {
+        Some(Closure { label: label @ Some(_), by, analyst, note, .. }) => {
+            let alert = Alert { label, labelled_by: Some(by), note, ..alert };
+            ReadAlert { alert, case, analyst, ..ReadAlert::default() }
+        }
+        _ => ReadAlert { alert, case, ..ReadAlert::default() },
+    }))
+}
+
 /// An alert, or a case that has none, with its `observables` if they were fetched.
-pub(crate) fn to_alert(mut object: Value) -> Result<NewAlert, String> {
+pub(crate) fn to_alert(object: Value) -> Result<NewAlert, String> {
+    to_record(object).and_then(|(alert, case)| NewAlert::new(alert, case, None))
+}
+
+/// The alert, and its case's id.
+fn to_record(mut object: Value) -> Result<(Alert, Option<String>), String> {
     let items = |key: &str| object[key].as_array().into_iter().flatten();
     let title = object["title"].as_str().map(|title| shorten(title, 250));
     let field = items("customFields").find(|field| field["name"] == "rule").and_then(|field| field["value"].as_str());
@@ -115,7 +150,7 @@ pub(crate) fn to_alert(mut object: Value) -> Result<NewAlert, String> {
         fields.retain(|key, _| !is_workflow(key));
     }
     alert.event = serde_json::value::to_raw_value(&object).ok().map(Into::into);
-    NewAlert::new(alert, case, None)
+    Ok((alert, case))
 }
 
 /// The closure of a closed alert or case. `by` is who closed it, if an audit entry says so.

@@ -1,4 +1,4 @@
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 use serde_json::value::RawValue;
 use squelch_agent::{Agent, Toolbox};
-use squelch_author::draft::{Brief, Drafted, Hunt, MAX_TEXT_CHARS};
+use squelch_author::draft::{Brief, Drafted, Hunt};
 use squelch_engine::coverage::Status;
 use squelch_events::Batch;
 use squelch_records::{Count, LogSource, shorten};
@@ -149,13 +149,10 @@ pub fn run_brief(settings: &Settings, store: &Store, brief: &Brief, write: bool,
 }
 
 fn read_report(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    // Enough to be over the limit in any encoding.
-    std::fs::File::open(path)?.take(4 * MAX_TEXT_CHARS as u64 + 8).read_to_end(&mut bytes)?;
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let text = squelch_records::read_text(path)?;
     ensure!(!text.starts_with("%PDF") && !text.contains('\0'), "the report is not text; export it as text or Markdown");
     ensure!(!text.trim().is_empty(), "the report is empty");
-    Ok(text.into_owned())
+    Ok(text)
 }
 
 /// Also says whether every record could be read.

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -17,6 +18,8 @@ use crate::settings::Settings;
 
 /// Claude Code cuts a hook's text at 10,000 characters.
 const MAX_CHARS: usize = 9000;
+/// An event holds the file that was written, before and after.
+const MAX_EVENT_BYTES: u64 = 64 << 20;
 
 /// Check the rules and lab tests that a coding agent wrote; reads a hook's event on standard input
 #[derive(Args)]
@@ -47,7 +50,14 @@ type Finding = (Level, String);
 
 impl Hook {
     pub fn run(self, settings: Settings) -> Result<Outcome> {
-        let event: Event = serde_json::from_reader(std::io::stdin())?;
+        let mut input = Vec::with_capacity(MAX_EVENT_BYTES as usize + 1);
+        let length = std::io::stdin().take(MAX_EVENT_BYTES + 1).read_to_end(&mut input)? as u64;
+        anyhow::ensure!(
+            length <= MAX_EVENT_BYTES,
+            "the event is larger than the limit of {} MB",
+            MAX_EVENT_BYTES >> 20
+        );
+        let event: Event = serde_json::from_slice(&input)?;
         let repo = Repo::discover(&event.cwd).ok().flatten();
         let is_stop = event.hook_event_name == "Stop";
         let files = match (is_stop, &repo) {
@@ -80,7 +90,7 @@ fn kind(path: &Path) -> Option<Kind> {
         return Some(Kind::Cases);
     }
     let name = Path::new(path.file_name()?);
-    let file = RuleFile::new(path, squelch_rules::is_rule_file(name).then(|| std::fs::read(path).ok())??);
+    let file = squelch_rules::is_rule_file(name).then(|| RuleFile::read(path).ok())??;
     let top_level = Vec::from_iter(file.text.lines().filter_map(|line| Some(line.split_once(':')?.0)));
     let has = |keys: &[&str]| keys.iter().any(|key| top_level.contains(key));
     // CI files have a `name` and `steps` too.
@@ -133,7 +143,7 @@ fn check_rules(folder: Option<PathBuf>, files: &[PathBuf], settings: &Settings) 
     let linted = linted.filter(|finding| files.contains(&finding.file.path));
     let cases = rule_files.iter().filter_map(|rule| {
         let path = cases_path(rule);
-        Some((rule.as_path(), RuleFile::new(&path, std::fs::read(&path).ok()?)))
+        Some((rule.as_path(), RuleFile::read(&path).ok()?))
     });
     let results = run_cases(&set, &Vec::from_iter(cases), &knowledge, &settings.logs);
     let failed = results.into_iter().chain(orphaned_cases(&set, files)).filter_map(|case| {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Serialize;
-use squelch_events::{Batch, Problems};
+use squelch_events::{Batch, Problems, UnknownSeverities};
 use squelch_records::Count;
-use squelch_server::{TheHiveSync, from_sender};
+use squelch_server::{TheHiveSync, read_from_file};
 use squelch_store::NewAlert;
 
 use super::Outcome;
@@ -71,11 +71,12 @@ impl Import {
 
     fn read_files(self, settings: &Settings) -> Result<Outcome> {
         let store = self.data.open_or_create(settings)?;
-        let mut totals = Totals::default();
+        let (mut totals, mut unknown) = (Totals::default(), UnknownSeverities::default());
         let inputs = squelch_events::read(
             &self.files,
             || |batch| self.parse(batch, settings),
-            |(alerts, problems)| {
+            |(alerts, problems, severities)| {
+                unknown.add(severities);
                 let new = store.accept(&alerts).map_err(io::Error::other)?.iter().filter(|one| one.is_new).count();
                 (totals.imported, totals.already_stored) =
                     (totals.imported + new, totals.already_stored + alerts.len() - new);
@@ -84,6 +85,7 @@ impl Import {
             },
         )?;
         console::problems(&totals.problems);
+        unknown.warning().into_iter().for_each(console::warning);
         ensure!(inputs.files > 0, "found no alerts that could be read");
         let (new, old) = (Count(totals.imported, "alert"), Count(totals.already_stored, ""));
         self.format.emit(&totals, |out| writeln!(out, "Imported {new}; {old} already stored"))?;
@@ -91,25 +93,17 @@ impl Import {
     }
 
     /// An alert with a part that cannot be understood is reported, and stored without that part.
-    fn parse(&self, batch: Batch, settings: &Settings) -> (Vec<NewAlert>, Problems) {
-        let (mut alerts, mut doubts) = (Vec::new(), Problems::default());
+    fn parse(&self, batch: Batch, settings: &Settings) -> (Vec<NewAlert>, Problems, Vec<String>) {
+        let (mut alerts, mut doubts, mut severities) = (Vec::new(), Problems::default(), Vec::new());
         let mut problems = batch.for_each(|source, record| {
-            let keep = |alert: NewAlert| if self.triage { alert } else { alert.into_history() };
-            let read = settings.alerts.read(record, settings.logs.date_order);
-            // A sender's format has no place for a label, which would be lost.
-            let is_labelled =
-                read.as_ref().is_ok_and(|read| read.alert.label.is_some() || read.unknown_label.is_some());
-            if !is_labelled && let Some(sent) = from_sender(record, &settings.server) {
-                let (alert, case) = sent?;
-                alerts.push(keep(NewAlert::new(alert, case, None)?));
-                return Ok(());
-            }
-            let mut read = read?;
+            let mut read = read_from_file(record, (&settings.alerts, settings.logs.date_order), &settings.server)?;
             read.report_doubts(source, &mut doubts);
-            alerts.push(keep(NewAlert::new(read.alert, read.case, read.analyst)?));
+            severities.extend(read.unknown_severity);
+            let alert = NewAlert::new(read.alert, read.case, read.analyst)?;
+            alerts.push(if self.triage { alert } else { alert.into_history() });
             Ok(())
         });
         problems.merge(doubts);
-        (alerts, problems)
+        (alerts, problems, severities)
     }
 }

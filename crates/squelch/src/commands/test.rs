@@ -1,4 +1,3 @@
-use std::fs;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
@@ -32,7 +31,7 @@ impl Test {
         let mut files = Vec::new();
         for rule_file in IndexSet::<_>::from_iter(set.rules.iter().map(|rule| rule.file.path.as_path())) {
             let path = cases_path(rule_file);
-            match fs::read(&path) {
+            match squelch_records::read_file(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 bytes => {
                     files.push((rule_file, RuleFile::new(&path, bytes.with_context(|| path.display().to_string())?)))

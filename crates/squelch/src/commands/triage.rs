@@ -76,12 +76,9 @@ fn read_alert(path: &Path, settings: &Settings) -> Result<Alert> {
     let parse = |batch: Batch| {
         let mut alerts = Vec::new();
         let problems = batch.for_each(|_, record| {
-            alerts.push(match squelch_server::from_sender(record, &settings.server) {
-                Some(sent) => (sent?.0, Vec::new()),
-                None => {
-                    settings.alerts.read(record, settings.logs.date_order).map(|read| (read.alert, read.complaints))?
-                }
-            });
+            let read =
+                squelch_server::read_from_file(record, (&settings.alerts, settings.logs.date_order), &settings.server)?;
+            alerts.push((read.alert, read.complaints));
             Ok(())
         });
         (alerts, problems)

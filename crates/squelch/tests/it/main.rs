@@ -14,6 +14,8 @@ mod improve;
 mod init;
 mod install;
 mod languages;
+#[cfg(target_os = "linux")]
+mod limits;
 mod lint;
 mod manual;
 mod mcp;
@@ -23,6 +25,7 @@ mod nominations;
 mod plugin;
 mod replay;
 mod review;
+mod saved;
 mod scan;
 mod schema;
 mod serve;

@@ -10,7 +10,7 @@ use squelch_connect::http::{Backoff, Client, Credential, Error, Method, Options}
 
 use crate::folder::{Folder, Run};
 
-const INGEST_TOKEN: &str = "ingest-secret";
+pub const INGEST_TOKEN: &str = "ingest-secret";
 
 /// A folder with a `squelch.toml`, which the store goes in too.
 pub struct Site(pub Folder);
@@ -43,7 +43,7 @@ impl Site {
 /// Dropping it is `kill -9`.
 pub struct Service {
     child: Child,
-    url: String,
+    pub url: String,
     log: Arc<Mutex<String>>,
 }
 

@@ -131,7 +131,7 @@ impl Slots {
         let mut read = |line: &str| {
             self.values.iter_mut().for_each(String::clear);
             self.ranks.fill(0);
-            self.object(&mut Jiter::new(line.as_bytes()), 0, false, None).is_ok()
+            self.object(&mut Jiter::new(line.as_bytes()).with_allow_inf_nan(), 0, false, None).is_ok()
         };
         // Without `escape=json`, nginx writes `\x22`, which is not JSON. That must not hide a request.
         read(line) || read(&line.replace("\\x", "\\\\x"))
@@ -200,7 +200,11 @@ fn read_value(json: &mut Jiter, peek: Peek, value: &mut String) -> Result<(), Ji
                 item = json.array_step()?;
             }
         }
-        number if number.is_num() => value.push_str(&String::from_utf8_lossy(json.next_number_bytes()?)),
+        number if number.is_num() => {
+            // Data frames write the integers of a sparse column as floats.
+            let digits = json.next_number_bytes()?;
+            value.push_str(&String::from_utf8_lossy(digits.strip_suffix(b".0").unwrap_or(digits)))
+        }
         other => json.known_skip(other)?,
     }
     Ok(())

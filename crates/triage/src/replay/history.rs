@@ -1,13 +1,15 @@
 //! A labelled file, in time order.
 
+use std::hash::BuildHasher;
 use std::io;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use squelch_events::{AlertFormat, Batch, DateOrder, Problems, ReadAlert};
-use squelch_records::{Alert, Label, LabelledBy};
+use squelch_events::{AlertFormat, Batch, DateOrder, Problems, ReadAlert, UnknownSeverities};
+use squelch_records::{Alert, Count, Label, LabelledBy};
 
 use crate::gate::{Arrival, Gate, Profile};
 use crate::leaks::Leaks;
@@ -16,6 +18,8 @@ const MAX_REMEMBERED: usize = 50_000;
 
 pub(super) struct Row {
     pub id: Box<str>,
+    /// Stands for its id and rule, if the file gives an id.
+    identity: Option<NonZeroU64>,
     pub arrival: Arrival,
     /// A person's label, or anyone's true positive.
     pub truth: Option<Label>,
@@ -28,6 +32,8 @@ pub struct History {
     pub(super) rows: Vec<Row>,
     /// What could not be read or understood.
     pub problems: Problems,
+    /// What was read, but perhaps not as it was meant.
+    pub warnings: Vec<String>,
 }
 
 /// Profiles alerts as they were before they were closed. Else a field such as `resolution` makes every attack look new.
@@ -57,15 +63,19 @@ impl History {
         leaks: &Leaks,
         keeps_alerts: bool,
     ) -> io::Result<History> {
+        let hasher = &foldhash::quality::RandomState::default();
         let new_worker = || {
             let mut profiler = blind_profiler(gate, leaks);
             move |batch: Batch| {
-                let mut rows = Vec::new();
-                let problems = format.read_batch(batch, date_order, |source, ReadAlert { mut alert, case, .. }| {
+                let (mut rows, mut severities) = (Vec::new(), Vec::new());
+                let problems = format.read_batch(batch, date_order, |source, read| {
+                    let ReadAlert { mut alert, case, unknown_severity, .. } = read;
+                    severities.extend(unknown_severity);
                     let time = alert.time.ok_or("the alert has no time, so it cannot be put in order")?;
                     let is_persons = alert.labelled_by == Some(LabelledBy::Person);
                     let profile = profiler(&alert);
                     rows.push(Row {
+                        identity: alert.id.as_ref().and_then(|id| NonZeroU64::new(hasher.hash_one((id, &alert.rule)))),
                         id: alert.id.take().unwrap_or_else(|| source.to_string()).into(),
                         arrival: Arrival { number: 0, time, received: time, sender_case: case, profile },
                         truth: alert.label.filter(|&label| is_persons || label == Label::TruePositive),
@@ -74,11 +84,13 @@ impl History {
                     });
                     Ok(())
                 });
-                (rows, problems)
+                (rows, problems, severities)
             }
         };
-        let mut history = History { rows: Vec::new(), problems: Problems::default() };
-        squelch_events::read(paths, new_worker, |(rows, problems)| {
+        let mut history = History { rows: Vec::new(), problems: Problems::default(), warnings: Vec::new() };
+        let mut unknown = UnknownSeverities::default();
+        squelch_events::read(paths, new_worker, |(rows, problems, severities)| {
+            unknown.add(severities);
             history.rows.extend(rows);
             history.problems.merge(problems);
             Ok(())
@@ -88,7 +100,33 @@ impl History {
             history.rows.reverse();
         }
         history.rows.sort_by_key(|row| row.arrival.time);
+        history.warnings.extend(unknown.warning());
+        history.drop_repeats();
         Ok(history)
+    }
+
+    /// Exports that overlap list an alert twice, and each copy would count as a trial. An attack's label prevails.
+    fn drop_repeats(&mut self) {
+        let (mut first_of, mut is_repeat) = (HashMap::default(), Vec::with_capacity(self.rows.len()));
+        for at_once in self.rows.chunk_by_mut(|one, next| one.arrival.time == next.arrival.time) {
+            first_of.clear();
+            first_of.shrink_to(64);
+            for index in 0..at_once.len() {
+                let first =
+                    at_once[index].identity.map_or(index, |identity| *first_of.entry(identity).or_insert(index));
+                let truth = at_once[index].truth;
+                if truth == Some(Label::TruePositive) || at_once[first].truth.is_none() {
+                    at_once[first].truth = truth;
+                }
+                is_repeat.push(first != index);
+            }
+        }
+        let mut marks = is_repeat.iter();
+        self.rows.retain(|_| marks.next() == Some(&false));
+        if let repeats @ 1.. = is_repeat.len() - self.rows.len() {
+            let repeats = Count(repeats, "record");
+            self.warnings.push(format!("left out {repeats} with the id, rule and time of an earlier one"));
+        }
     }
 
     /// Has another gate say what each alert is, if they were kept.

@@ -121,6 +121,7 @@ impl Replay {
         let reading = (&settings.alerts, settings.logs.date_order);
         let mut history = first.replay.read(&self.files, reading, &settings.evolve.hide_fields, keeps_alerts)?;
         console::problems(&history.problems);
+        history.warnings.iter().for_each(console::warning);
         ensure!(history.span().is_some(), "found no alert with a time");
         let out = self.decisions.as_deref().map(|path| self.create(path)).transpose()?;
 
@@ -150,8 +151,9 @@ impl Replay {
     }
 
     fn side(&self, settings: &Settings, skill: Option<&Path>, rules: &Arc<RuleSet>) -> Result<Side> {
-        let skill =
-            skill.map(|path| std::fs::read_to_string(path).with_context(|| path.display().to_string())).transpose()?;
+        let skill = skill
+            .map(|path| squelch_records::read_text(path).with_context(|| path.display().to_string()))
+            .transpose()?;
         let investigator = if self.no_model { None } else { settings.investigator(rules.clone())? };
         ensure!(
             skill.is_none() || investigator.is_some(),

@@ -40,7 +40,7 @@ impl Steering {
     /// The remembered choices with today's added and saved.
     pub fn apply(&self, folder: &Path, tuner: &Tuner, chosen: Option<&[usize]>) -> Result<Choices> {
         let path = folder.join(CHOICES_FILE);
-        let before = std::fs::read(&path).ok().map(|bytes| RuleFile::new(&path, bytes));
+        let before = RuleFile::read(&path).ok();
         let saved = Choices::read(before.as_deref()).map_err(Error::msg)?;
         let mut choices = saved.clone();
         let ban = |choices: &mut RuleChoices| {
