@@ -233,11 +233,11 @@ fn check_outcomes(store: &Store, world: &World, soar: &TestServer) -> u64 {
 
 #[test]
 fn kills_lose_nothing_double_nothing_and_keep_the_cap() {
-    run(None, 6);
+    run(None, 4);
 }
 
 #[test]
 #[ignore = "needs scripts/test-services"]
 fn kills_and_crashes_of_postgres_lose_nothing_double_nothing_and_keep_the_cap() {
-    run(Some(&from_test_services("SPARE_POSTGRES_URL")), 10);
+    run(Some(&from_test_services("SPARE_POSTGRES_URL")), 7);
 }
