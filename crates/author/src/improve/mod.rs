@@ -165,23 +165,6 @@ impl Improvement {
     }
 }
 
-impl Improvements {
-    /// The edits to write, in order, and the rules whose edits are held back as weak. A later edit of a file includes
-    /// the earlier ones, so it waits with them.
-    pub fn edits(&self, include_weak: bool) -> (Vec<&FileEdit>, Vec<&str>) {
-        let (mut edits, mut held_back, mut held_files) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for (rule, edit) in self.rules.iter().filter_map(|rule| Some((rule, rule.proved_edit()?))) {
-            if (rule.is_weakly_proved() && !include_weak) || held_files.contains(&edit.after.path) {
-                held_files.insert(&edit.after.path);
-                held_back.push(rule.rule.as_str());
-            } else {
-                edits.push(edit);
-            }
-        }
-        (edits, held_back)
-    }
-}
-
 fn why_it_cannot_run(rule: &Rule) -> Option<&'static str> {
     if rule.correlation().is_some() {
         Some("it is a correlation; improve the rules that it rests on")

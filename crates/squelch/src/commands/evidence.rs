@@ -142,6 +142,12 @@ pub fn report(intake: &Intake) -> Result<()> {
             "no fix is checked against the {attacks} among those; if a rule was renamed, correct its name in the alerts"
         ));
     }
+    if intake.repeats > 0 {
+        console::warning(format!(
+            "left out {} with the id, rule, time, label and event of an earlier one",
+            Count(intake.repeats, "record")
+        ));
+    }
     if intake.without_event > 0 {
         let (closures, joined, left) = (
             Count(intake.without_event, "closure"),

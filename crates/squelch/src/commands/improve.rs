@@ -44,13 +44,9 @@ pub struct Improve {
     #[arg(long, value_name = "SOURCE")]
     logsource: Option<LogSource>,
 
-    /// Edit the rule files in place, where every gate passes and the evidence is not weak
+    /// Edit the rule files in place, where every gate passes
     #[arg(long)]
     write: bool,
-
-    /// With --write, also write the edits that are flagged as weak
-    #[arg(long, requires = "write")]
-    include_weak: bool,
 
     /// Try only the near misses, even if the settings name a model
     #[arg(long)]
@@ -122,13 +118,11 @@ impl Improve {
             console::warning(format!("passed over {} with no event", Count(found.empty_files, "log file")));
         }
         // A file that cannot be written must not cost the others, or the report.
-        let (edits, held_back) = found.edits(self.include_weak);
-        let failures =
-            Vec::from_iter(edits.iter().filter(|_| self.write).filter_map(|edit| repository::write([*edit]).err()));
+        let edits = found.rules.iter().filter_map(Improvement::proved_edit).filter(|_| self.write);
+        let failures = Vec::from_iter(edits.filter_map(|edit| repository::write([edit]).err()));
 
         let mut facts = json!(found);
-        facts["written"] = json!(self.write && failures.is_empty() && (held_back.is_empty() || !edits.is_empty()));
-        (facts["held_back"], facts["rule_findings"]) = (json!(held_back), json!(set.diagnostics));
+        (facts["written"], facts["rule_findings"]) = (json!(self.write && failures.is_empty()), json!(set.diagnostics));
         self.format.emit(&facts, |out| {
             found.rules.iter().try_for_each(|rule| show_rule(out, rule))?;
             self.totals(out, &found, failures.len())
@@ -155,19 +149,10 @@ impl Improve {
             let warning = format!("The evidence for {} is weak: read the flags before you merge.", Count(weak, "edit"));
             writeln!(out, "{}", paint(YELLOW, warning))?;
         }
-        let (edits, held_back) = found.edits(self.include_weak);
-        match edits.len() {
-            0 => {}
-            edits if self.write => writeln!(out, "Wrote {}.", Count(edits - unwritten, "edit"))?,
-            _ => writeln!(out, "Nothing was changed. Add --write to edit the rules.")?,
-        }
-        match held_back.len() {
+        match found.rules.iter().filter_map(Improvement::proved_edit).count() {
             0 => Ok(()),
-            held => writeln!(
-                out,
-                "Held back {}. Add --write --include-weak if the events are the attack.",
-                Count(held, "edit")
-            ),
+            edits if self.write => writeln!(out, "Wrote {}.", Count(edits - unwritten, "edit")),
+            _ => writeln!(out, "Nothing was changed. Add --write to edit the rules."),
         }
     }
 }

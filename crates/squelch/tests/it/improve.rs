@@ -62,15 +62,13 @@ fn the_missing_value_is_told_from_routine_near_misses_and_written_like_its_sibli
         r"+            - '\mshta.exe'",
         "attacks/one.ndjson:5",
         "Not added:",
-        "Add --write --include-weak",
+        "Add --write",
     ] {
         assert!(run.out.contains(part), "{part} in {}{}", run.out, run.messages);
     }
-    let held = folder.run(&format!("{COMMAND} --write --format json")).json();
-    assert_eq!((&held["written"], &held["held_back"]), (&json!(false), &json!(["a"])));
     assert_eq!(folder.read("rules/a.yml"), shell_rule("a"));
 
-    let report = &improve(&folder, "--write --include-weak")[0];
+    let report = &improve(&folder, "--write")[0];
     assert_eq!(
         folder.read("rules/a.yml"),
         shell_rule("a").replace("wscript.exe'\n", "wscript.exe'\n            - '\\mshta.exe'\n")
@@ -94,7 +92,7 @@ fn a_piece_of_a_command_is_as_general_as_its_siblings_and_csv_is_read() {
     let row = |arguments: &str| format!("C:\\Windows\\System32\\reg.exe,reg.exe {arguments}\r\n");
     folder.write("one.csv", format!("\u{feff}Image,CommandLine\r\n{}", row(r"save HKLM\SAM C:\Users\kim\x81.tmp")));
     folder.write("day.csv", format!("Image,CommandLine\r\n{}", row(r"query HKLM\Software")));
-    let command = "improve --rules rules --attack-logs one.csv --benign-logs day.csv --write --include-weak";
+    let command = "improve --rules rules --attack-logs one.csv --benign-logs day.csv --write";
     assert!(folder.run(command).messages.contains("--logsource"));
     assert_eq!(folder.run(&format!("{command} --logsource product=windows,category=process_creation")).code, 0);
     assert!(folder.read("rules/a.yml").contains("[' export ', ' copy ', ' save ']"), "{}", folder.read("rules/a.yml"));
@@ -119,7 +117,7 @@ fn a_value_that_the_benign_logs_have_needs_a_budget() {
     let mut elsewhere = starts(WORD, "mshta.exe", "form.hta");
     elsewhere["Computer"] = "ws-2".into();
     folder.write_lines("benign/other.ndjson", &[elsewhere]);
-    let report = &improve(&folder, "--write --include-weak")[0];
+    let report = &improve(&folder, "--write")[0];
     assert_eq!((&report["outcome"], &report["missed"]), (&json!("escalated"), &json!(["attacks/one.ndjson"])));
     assert_eq!(folder.read("rules/a.yml"), shell_rule("a"));
 
@@ -139,7 +137,7 @@ fn firing_on_a_routine_event_is_no_detection() {
     let noise = starts(WORD, "cmd.exe", "/c addin.bat");
     let folder = folder(&[noise.clone(), attack("mshta.exe")]);
     folder.write_lines("benign/other.ndjson", &[noise]);
-    let report = &improve(&folder, "--write --include-weak")[0];
+    let report = &improve(&folder, "--write")[0];
     assert_eq!((&report["before"]["detected"], &report["after"]["detected"]), (&json!(0), &json!(1)));
     assert!(report["reason"].as_str().unwrap().contains("over the budget") && fires(&folder, &attack("mshta.exe")));
 }
@@ -165,7 +163,7 @@ fn among_many_rules_a_capture_goes_to_those_that_it_is_meant_for() {
     folder.write("rules/other.yml", &other);
     folder.write("rules/a.yml", format!("{}---\n{}", shell_rule("a"), shell_rule("b")));
     folder.write_lines("attacks/unrelated.ndjson", &[sysmon(3, json!({"DestinationPort": 4444}))]);
-    let found = folder.run(&format!("{COMMAND} --write --include-weak --format json")).json();
+    let found = folder.run(&format!("{COMMAND} --write --format json")).json();
     assert!(found["rules"][0]["change"]["flags"].to_string().contains("only a near miss says"), "{found:#}");
     assert_eq!(found["unclaimed_captures"], json!(["attacks/unrelated.ndjson"]));
     assert_eq!((folder.read("rules/a.yml").matches("cscript").count(), folder.read("rules/other.yml")), (2, other));
@@ -221,7 +219,7 @@ fn a_rule_that_changed_meanwhile_costs_neither_the_report_nor_the_other_edits() 
     let command = format!("echo '# mine' >> {}", edited.display());
     folder.write("squelch.toml", format!("validator.command = ['sh', '-c', {command:?}]"));
     commit_rules(&folder);
-    let run = folder.run(&format!("{COMMAND} --write --include-weak"));
+    let run = folder.run(&format!("{COMMAND} --write"));
     assert!(run.code == 2 && run.messages.contains("a.yml: it has changed"), "{}", run.messages);
     assert!(run.out.contains("Rule a") && run.out.contains("Wrote 1 edit."), "{}", run.out);
     assert_eq!(["rules/a.yml", "rules/b.yml"].map(|file| folder.read(file).contains("cscript")), [false, true]);
@@ -237,12 +235,12 @@ fn bad_input_is_named_and_changes_nothing() {
         ("nowhere --benign-logs benign", "nowhere"),
         ("- --benign-logs benign", "standard input"),
     ] {
-        let run = folder.run(&format!("improve --write --include-weak --rules rules --attack-logs {logs}"));
+        let run = folder.run(&format!("improve --write --rules rules --attack-logs {logs}"));
         assert!(run.code == 2 && run.messages.contains(message), "{}", run.messages);
     }
     folder.write("squelch.toml", "validator.command = ['sh', '-c', '! grep -r mshta rules']");
     commit_rules(&folder);
-    assert!(improve(&folder, "--write --include-weak")[0]["reason"].as_str().unwrap().contains("validator"));
+    assert!(improve(&folder, "--write")[0]["reason"].as_str().unwrap().contains("validator"));
     assert_eq!(folder.read("rules/a.yml"), shell_rule("a"));
 
     folder.write("benign/cut.ndjson", format!("{}\n{{\"Image\": \n", routine()[0]));
@@ -329,7 +327,7 @@ fn regressions_are_reverted_until_a_pivot_finds_the_edit() {
         no_lesson(),
     ];
     let model = use_model(&folder, steps, "");
-    let report = &improve(&folder, "--write --include-weak")[0];
+    let report = &improve(&folder, "--write")[0];
     assert_eq!(report["outcome"], "improved", "{report:#}");
     for (why, part) in
         reverted(report).iter().zip(["true positive at attacks/two.ndjson:1", "gate volume", "auditor", "kept"])
@@ -372,7 +370,7 @@ fn an_edit_that_fails_on_the_captures_held_apart_is_reverted() {
     folder.write_lines(&format!("benign/{}.ndjson", held.unwrap()), &[installer]);
     let steps = [Step::call("benign_events", json!({"containing": []})), good_edit(&[]), audit(true), no_lesson()];
     let model = use_model(&folder, steps, "");
-    let report = &improve(&folder, "--write --include-weak")[0];
+    let report = &improve(&folder, "--write")[0];
     assert!(report["reason"].as_str().unwrap().contains("held apart"), "{report:#}");
     assert_eq!(
         (&report["held_apart"]["after"]["false_positives"], folder.read("rules/a.yml")),
@@ -386,7 +384,7 @@ fn code_goes_first_and_the_time_limit_escalates_with_the_best_attempt() {
     let folder = folder(&[attack("mshta.exe")]);
     folder.write_lines("attacks/two.ndjson", &[distant_attack()]);
     let _model = use_model(&folder, [], "improve.minutes_per_rule = 0");
-    let report = &improve(&folder, "--write --include-weak")[0];
+    let report = &improve(&folder, "--write")[0];
     assert_eq!((&report["reason"], &report["after"]["detected"]), (&json!("the time for one rule is up"), &json!(1)));
     assert!(fires(&folder, &attack("mshta.exe")));
 }
@@ -396,7 +394,7 @@ fn the_auditor_can_turn_down_a_near_miss_and_the_architect_can_escalate() {
     let folder = folder(&[attack("mshta.exe")]);
     let failures = std::iter::repeat_n([useless_edit(&[]), no_lesson()], 3).flatten();
     let _model = use_model(&folder, [audit(false)].into_iter().chain(failures).chain([course("escalate")]), "");
-    let report = &improve(&folder, "--write --include-weak")[0];
+    let report = &improve(&folder, "--write")[0];
     assert_eq!(report["reason"], "the architect says: look at the command line");
     assert_eq!((&report["change"], reverted(report)[0]), (&Value::Null, "the auditor objects: so it seems"));
     assert_eq!(improve(&folder, "--no-model")[0]["outcome"], "improved");

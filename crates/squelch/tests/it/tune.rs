@@ -41,6 +41,20 @@ fn noisy_ranks_by_what_the_rules_still_fire_on() {
 }
 
 #[test]
+fn an_alert_in_two_exports_counts_once_unless_it_was_relabelled() {
+    let folder = noisy_folder();
+    let mut first = alerts("a", "false_positive", 12, |_| opens_lsass(AGENT));
+    first.iter_mut().enumerate().for_each(|(nth, alert)| alert["id"] = format!("A-{nth}").into());
+    let mut second = first.clone();
+    second[0]["label"] = "true_positive".into();
+    folder.write_lines("alerts.ndjson", &[first, second].concat());
+    let run = folder.run("noisy --rules rules --alerts alerts.ndjson --format json");
+    assert!(run.messages.contains("left out 11 records"), "{}", run.messages);
+    assert_eq!(run.json()["rules"][0]["benign"], 12);
+    assert_eq!(tune(&folder, "")["rules"][0]["exclusions"], json!([]));
+}
+
+#[test]
 fn a_case_managers_export_gives_the_same_fix() {
     let folder = noisy_folder();
     let expected = tune(&folder, "")["rules"][0]["exclusions"].take();

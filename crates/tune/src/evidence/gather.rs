@@ -1,5 +1,6 @@
 //! Builds [`Evidence`] from alert files, from logs, or from alerts given one by one.
 
+use std::hash::BuildHasher;
 use std::io;
 use std::path::PathBuf;
 
@@ -60,6 +61,7 @@ impl<'a> Gatherer<'a> {
 
     pub fn read_alerts(&mut self, paths: &[PathBuf], format: &AlertFormat) -> io::Result<()> {
         let (set, views, order) = (self.set, &self.views, self.mapping.date_order);
+        let (hasher, mut seen) = (&foldhash::quality::RandomState::default(), foldhash::HashSet::default());
         let new_worker = || {
             let mut projector = views.projector();
             move |batch: squelch_events::Batch| {
@@ -71,7 +73,8 @@ impl<'a> Gatherer<'a> {
                         record: Some(place.record),
                         message,
                     }));
-                    entries.push(entry(set, &mut projector, alert, unknown_label, Some(place))?);
+                    let identity = alert.id.is_some().then(|| identity(hasher, &alert, unknown_label.as_deref()));
+                    entries.push((identity, entry(set, &mut projector, alert, unknown_label, Some(place))?));
                     Ok(())
                 });
                 complaints.into_iter().for_each(|complaint| problems.add(complaint));
@@ -79,7 +82,14 @@ impl<'a> Gatherer<'a> {
             }
         };
         let inputs = squelch_events::read(paths, new_worker, |(entries, problems)| {
-            entries.into_iter().for_each(|entry| self.pile.add(entry));
+            for (identity, entry) in entries {
+                // Exports that overlap list an alert twice, and each copy would count as support for an exclusion.
+                if identity.is_none_or(|identity| seen.insert(identity)) {
+                    self.pile.add(entry);
+                } else {
+                    self.pile.evidence.intake.repeats += 1;
+                }
+            }
             self.pile.evidence.intake.unreadable.merge(problems);
             Ok(())
         })?;
@@ -169,6 +179,13 @@ pub fn detections(set: &RuleSet, rule: usize) -> Vec<usize> {
     IndexSet::<usize>::from_iter(correlation.rules.iter().flat_map(|&member| detections(set, member)))
         .into_iter()
         .collect()
+}
+
+/// Takes in the label and the events, so that no copy which says anything new is lost.
+fn identity(hasher: &impl BuildHasher, alert: &Alert, unknown_label: Option<&str>) -> u64 {
+    let events = Vec::from_iter(alert.event.iter().chain(&alert.events).map(|event| event.get()));
+    let label = (alert.label.map(|label| label as u8), alert.labelled_by.map(|by| by as u8), unknown_label);
+    hasher.hash_one((&alert.id, &alert.rule, alert.time, label, events))
 }
 
 fn entry(

@@ -115,6 +115,8 @@ impl RuleEvidence {
 pub struct Intake {
     pub alerts: usize,
     pub labelled: usize,
+    /// Records that were left out as copies of an earlier one.
+    pub repeats: usize,
     pub unreadable: Problems,
     /// Dispositions that are not known, with their alerts.
     pub unknown_labels: BTreeMap<String, usize>,

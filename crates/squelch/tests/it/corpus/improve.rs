@@ -122,7 +122,7 @@ fn at_least_half_of_the_weakened_rules_fire_on_the_lost_event_again() {
             continue;
         }
         bench.folder.write("case/rule.yml", &file.bytes);
-        let command = "improve --write --include-weak --format json --rules case --attack-logs".split(' ');
+        let command = "improve --write --format json --rules case --attack-logs".split(' ');
         let start = Instant::now();
         let report = bench.run(&[&Vec::from_iter(command)[..], &[lost[0], "--benign-logs"], &benign].concat());
         seconds.push(start.elapsed().as_secs_f64());

@@ -67,7 +67,7 @@ fn a_command_writes_its_files_whole_or_fails() {
     check(&folder, 100_000, "restore copy.db --data restored");
 
     let folder = crate::improve::folder(&[crate::improve::attack("mshta.exe")]);
-    check(&folder, 100, &format!("{} --write --include-weak", crate::improve::COMMAND));
+    check(&folder, 100, &format!("{} --write", crate::improve::COMMAND));
 }
 
 #[test]
