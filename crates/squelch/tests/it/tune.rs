@@ -50,8 +50,8 @@ fn an_alert_in_two_exports_counts_once_unless_it_was_relabelled() {
     folder.write_lines("alerts.ndjson", &[first, second].concat());
     let run = folder.run("noisy --rules rules --alerts alerts.ndjson --format json");
     assert!(run.messages.contains("left out 11 records"), "{}", run.messages);
-    assert_eq!(run.json()["rules"][0]["benign"], 12);
-    assert_eq!(tune(&folder, "")["rules"][0]["exclusions"], json!([]));
+    let rule = &run.json()["rules"][0];
+    assert_eq!([&rule["benign"], &rule["true_positives"]], [12, 1]);
 }
 
 #[test]
