@@ -14,7 +14,8 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Starts an empty draft beside `path`, or beside the file that `path` links to. The file keeps its permissions.
+    /// Starts an empty draft beside `path`, or beside the file that `path` links to. The file keeps its permissions,
+    /// and its owner and group as far as this account may give them.
     pub fn new(path: &Path) -> io::Result<Draft> {
         let old = fs::metadata(path).ok();
         let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|own| path.starts_with(own));
@@ -24,7 +25,7 @@ impl Draft {
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), |path| File::create_new(path))?;
         let (file, draft) = draft.into_parts();
-        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        old.map_or(Ok(()), |old| inherit(&file, &old))?;
         Ok(Draft { file, places: Some((draft, path)) })
     }
 
@@ -49,6 +50,16 @@ impl Draft {
         self.sync()?;
         self.places.map_or(Ok(()), |(draft, path)| Ok(draft.persist(path)?))
     }
+}
+
+fn inherit(file: &File, old: &fs::Metadata) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        // Only root can give a file away, but any member of a group can give it to that.
+        let _ = fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid())));
+    }
+    file.set_permissions(old.permissions())
 }
 
 /// Like [`fs::write`], but after a failure the file is as it was.

@@ -11,7 +11,9 @@ use crate::budget;
 const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// Each of `\w` and its like takes kilobytes before the compiler's own limit applies.
 const MAX_CLASSES: usize = 2000;
-const TOO_LARGE: &str = "it is too large once compiled";
+/// Room for `\w{255}`, the longest name in DNS, twice over.
+const MAX_COMPILED_BYTES: usize = 32 << 20;
+pub(crate) const TOO_LARGE: &str = "it is too large once compiled";
 
 #[derive(Clone)]
 pub struct Regex(Arc<Compiled>);
@@ -37,12 +39,13 @@ impl Regex {
         })?;
         let config = meta::Config::new()
             .which_captures(regex_automata::nfa::thompson::WhichCaptures::Implicit)
+            .nfa_size_limit(Some(MAX_COMPILED_BYTES))
             .hybrid_cache_capacity(1 << 20)
             .dfa(false)
             .onepass(false);
         let engine = meta::Builder::new().configure(config).build_from_hir(&tree);
         // One that fails has cost as much time as the largest.
-        budget::spend(engine.as_ref().map_or(10 << 20, meta::Regex::memory_usage))?;
+        budget::spend(engine.as_ref().map_or(MAX_COMPILED_BYTES, meta::Regex::memory_usage))?;
         let engine = engine.map_err(|_| TOO_LARGE)?;
         Ok(Regex(Arc::new(Compiled { source: source.to_owned(), tree, engine })))
     }
@@ -155,6 +158,12 @@ mod tests {
         ] {
             assert_eq!(Regex::new(source).unwrap().is_match(text), matches, "{source} on {text}");
         }
+    }
+
+    #[test]
+    fn a_word_may_be_as_long_as_a_name_in_dns() {
+        let long_name = Regex::new(r"^[\w-]{50,255}\.\w{2,10}$").unwrap();
+        assert_eq!([255, 256].map(|length| long_name.is_match(&("é".repeat(length) + ".org"))), [true, false]);
     }
 
     #[test]

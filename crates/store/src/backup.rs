@@ -1,5 +1,6 @@
 //! Copies of a SQLite store, which is all that a data folder holds.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
@@ -39,7 +40,10 @@ fn checked_copy(from: &Path, to: &Path) -> Result<TempPath> {
         return Err(about(to, "it exists, and is not overwritten"));
     }
     let absolute = std::path::absolute(to).map_err(|error| about(to, error))?;
-    let copy = NamedTempFile::new_in(absolute.parent().unwrap_or(to)).map_err(|error| about(to, error.kind()))?;
+    let copy = NamedTempFile::new_in(absolute.parent().unwrap_or(to)).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => about(to, "its folder does not exist"),
+        kind => about(to, kind),
+    })?;
     let unsound = |error| about(from, format!("cannot read it as a store: {error}"));
     from.metadata().map_err(|error| about(from, error))?;
     let source = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(unsound)?;

@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use walkdir::WalkDir;
 
-use super::expansion::{Allowance, watched, without_filler};
+use super::expansion::{Allowance, after_hole, watched, without_filler};
 use super::{Batch, Inputs, Sink, Wanted, csv, evtx, foreign, json_text};
 
 /// Layers of compression and archives. The limit stops an archive that contains itself.
@@ -53,6 +53,10 @@ struct Entry<'a> {
 impl<'a> Entry<'a> {
     fn outermost(name: &'a str, named: bool, allowance: &'a Allowance) -> Self {
         Entry { name, named, layers: 0, allowance }
+    }
+
+    fn must_be_a_log(self) -> bool {
+        self.named || has_log_extension(self.name)
     }
 
     /// The bytes that a decoder takes.
@@ -138,6 +142,7 @@ impl Walk<'_> {
                 evtx::read(&mut stream, &mut self.sink(entry.name))
             }
             magic if is_tar(magic) => self.tar(&mut entry.packed(stream), entry),
+            [0, 0, ..] if entry.must_be_a_log() => self.text(&mut after_hole(stream)?, entry),
             _ => self.text(&mut stream, entry),
         }
     }
@@ -204,7 +209,7 @@ impl Walk<'_> {
     fn text(&mut self, stream: &mut dyn Read, entry: Entry) -> io::Result<()> {
         let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(stream);
         let (mut head, mut rest) = peek(&mut decoded, HEAD_BYTES);
-        let must_be_a_log = entry.named || has_log_extension(entry.name);
+        let must_be_a_log = entry.must_be_a_log();
         if let Some(advice) = foreign::advice(&head).filter(|_| must_be_a_log) {
             return Err(io::Error::other(advice));
         }

@@ -4,7 +4,7 @@
 //! A bomb either multiplies, by nesting or by overlapping a zip's members, or holds nothing but filler.
 
 use std::cell::Cell;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 /// Twice what deflate can reach, so that no one zip or gzip comes near it.
 const MAX_RATIO: i64 = 2000;
@@ -13,7 +13,7 @@ const MAX_FILLER_BYTES: usize = 64 << 20;
 /// Filler has fewer different bytes than this in its sample.
 const FILLER_VARIETY: usize = 6;
 const SAMPLE_BYTES: usize = 4096;
-/// A run of one byte is passed over this much faster, and `copytruncate` leaves such a hole at the start of a real log.
+/// A run of one byte is passed over this much faster.
 const HOLE_DISCOUNT: usize = 64;
 
 /// Shows `watch` what is read. It may change that, or refuse it.
@@ -73,4 +73,24 @@ pub(super) fn without_filler(text: impl Read) -> impl Read {
         filler += if seen.len() == 1 && seen != b"\n" { bytes.len() / HOLE_DISCOUNT } else { bytes.len() };
         if filler > MAX_FILLER_BYTES { Err(bomb("it unpacks to nothing but filler".into())) } else { Ok(()) }
     })
+}
+
+/// `log` without the NULs at its start. `copytruncate` leaves those when the writer keeps its place in the file.
+pub(super) fn after_hole(log: impl Read) -> io::Result<impl Read> {
+    let mut log = BufReader::with_capacity(64 << 10, log);
+    let mut left = MAX_FILLER_BYTES as u64 * HOLE_DISCOUNT as u64;
+    loop {
+        let piece = log.fill_buf()?;
+        let length = piece.len();
+        if piece.iter().fold(0, |bits, byte| bits | byte) != 0 {
+            let hole = piece.iter().take_while(|&&byte| byte == 0).count();
+            log.consume(hole);
+            return Ok(log);
+        }
+        left = left.saturating_sub(length as u64);
+        if length == 0 || left == 0 {
+            return Err(io::Error::other("it holds nothing but NUL bytes, or starts with 4 GB of them"));
+        }
+        log.consume(length);
+    }
 }

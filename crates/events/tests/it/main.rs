@@ -251,3 +251,29 @@ fn input_past_a_limit_is_refused_and_the_rest_is_read() {
     let nested = (0..6).fold(b"{}".to_vec(), |inner, _| gzip(&inner));
     assert_eq!(numbers(nested).1, ["0: more than 4 layers of compression"]);
 }
+
+#[test]
+fn the_hole_that_copytruncate_leaves_at_the_start_of_a_log_costs_no_record() {
+    for length in [2, 3000, 1 << 20] {
+        let log = [&vec![0; length][..], b"{\"a\":1}\n{\"a\":2}\n"].concat();
+        assert_eq!(values(&log), [json!({"a": 1}), json!({"a": 2})]);
+        assert_eq!(numbers(gzip(&log)), (vec![1, 2], vec![]));
+    }
+    assert!(read([0; 3000]).1[0].contains("nothing but NUL"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_replaced_file_keeps_its_owner_group_and_permissions() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rule.yml");
+    std::fs::write(&path, "old").unwrap();
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o640)).unwrap();
+    // Only root can, and only under root could the owner change.
+    let _ = chown(&path, Some(1234), Some(5678));
+    let access = || path.metadata().map(|file| (file.uid(), file.gid(), file.mode())).unwrap();
+    let before = access();
+    squelch_events::replace_file(&path, "new").unwrap();
+    assert_eq!((access(), std::fs::read(&path).unwrap()), (before, b"new".to_vec()));
+}

@@ -65,11 +65,14 @@ pub(super) fn add_tests(
                 } else {
                     format!("(?{})", modifiers.regex_flags)
                 };
-                let hint = "Sigma's regular expressions have no look-around or backreferences; `\\` escapes a special character";
-                Test::Regex(
-                    Regex::new(&(flags + text))
-                        .map_err(|why| fault("bad-regex", format!("not a usable regular expression: {why}"), hint))?,
-                )
+                Test::Regex(Regex::new(&(flags + text)).map_err(|why| {
+                    let hint = if why == crate::regex::TOO_LARGE {
+                        "lower its repeat counts, or write `[A-Za-z0-9_]` for `\\w`, which has every script's letters"
+                    } else {
+                        "Sigma's regular expressions have no look-around or backreferences; `\\` escapes a special character"
+                    };
+                    fault("bad-regex", format!("not a usable regular expression: {why}"), hint)
+                })?)
             }
             Kind::Cidr => {
                 let range = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));

@@ -31,6 +31,7 @@ fn a_broken_rule_has_a_code_a_line_and_a_hint_and_spares_the_next() {
         ("detection:\n  s:\n    A: 1\n    A: 2\n  condition: s", "duplicate-key", 6, "list"),
         ("detection:\n  s:\n  condition: s", "empty-selection", 4, "indent"),
         ("detection:\n  s: {A|re: '(?<!a)b'}\n  condition: s", "bad-regex", 4, "look-around"),
+        ("detection:\n  s: {A|re: '\\w{5000}'}\n  condition: s", "bad-regex", 4, "repeat counts"),
         ("detection:\n  s: {A|cidr: 10.0.0.0/33}\n  condition: s", "bad-value", 4, "10.0.0.0/8"),
         ("detection:\n  s: {A|cidr|contains: a}\n  condition: s", "conflicting-modifiers", 4, "remove"),
         ("detection:\n  s: {A: 1}\n  condtion: s", "missing-key", 5, "`condition`"),

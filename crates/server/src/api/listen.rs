@@ -22,6 +22,27 @@ const IDLE_TIME: Duration = Duration::from_secs(75);
 const BUSY: &str = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 5\r\nconnection: close\r\n\
     content-type: application/json\r\ncontent-length: 32\r\n\r\n{\"error\":\"too many connections\"}";
 
+/// Raises the limit on open files, which is usually 1,024, and returns how many of the connections fit under it.
+#[cfg(unix)]
+fn make_room_for(connections: usize) -> usize {
+    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+    /// For the store, and for calls to models and other services.
+    const RESERVE: u64 = 512;
+
+    let (limit, wanted) = (getrlimit(Nofile), connections as u64 + RESERVE);
+    if limit.current.is_some_and(|current| current < wanted) {
+        // What came of it is read below.
+        let _ = setrlimit(Nofile, Rlimit { current: Some(limit.maximum.unwrap_or(wanted).min(wanted)), ..limit });
+    }
+    let files = getrlimit(Nofile).current.unwrap_or(wanted).min(wanted);
+    connections.min(files.saturating_sub(RESERVE).max(files / 2) as usize)
+}
+
+#[cfg(not(unix))]
+fn make_room_for(connections: usize) -> usize {
+    connections
+}
+
 /// Serves until `stop`, and then gives requests under way `grace` to finish. Each request carries its peer's address.
 pub async fn listen(
     mut listener: TcpListener,
@@ -31,7 +52,7 @@ pub async fn listen(
     grace: Duration,
 ) {
     let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
-    let places = Arc::new(Semaphore::new(max_connections));
+    let places = Arc::new(Semaphore::new(make_room_for(max_connections)));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(64 << 10);
     loop {

@@ -1,5 +1,6 @@
+use serde_json::json;
 use squelch_records::{Label, LabelledBy};
-use squelch_store::{AlertFilter, Scope, Store, Target};
+use squelch_store::{AlertFilter, Scope, Store, TRIAGE, Target};
 
 use crate::fixture::*;
 
@@ -103,8 +104,37 @@ fn a_store_of_version_1_opens_whole() {
 
     let store = Store::open(folder.path()).unwrap();
     let alert = store.alert("a").unwrap().unwrap().alert;
-    let kept = serde_json::json!([alert.label, alert.labelled_by, alert.entities, store.case(1).unwrap().title]);
-    assert_eq!(kept, serde_json::json!(["benign", "person", {"host": "db"}, "t"]));
+    let kept = json!([alert.label, alert.labelled_by, alert.entities, store.case(1).unwrap().title]);
+    assert_eq!(kept, json!(["benign", "person", {"host": "db"}, "t"]));
+}
+
+#[test]
+fn a_store_of_version_2_opens_whole_and_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = rusqlite::Connection::open(folder.path().join(squelch_store::DATABASE_FILE)).unwrap();
+    file.execute_batch(include_str!("version-2.sql")).unwrap();
+
+    let store = Store::open(folder.path()).unwrap();
+    let alerts = store.each_alert(AlertFilter::All).map(Result::unwrap);
+    let alerts =
+        alerts.map(|one| json!([one.alert.id, one.case_id, one.alert.label, one.alert.note, one.alert.entities]));
+    assert_eq!(
+        Vec::from_iter(alerts),
+        [
+            json!(["a", 1, "benign", "Nightly", {"host": "db"}]),
+            json!(["b", 1, "benign", "Nightly", {"host": "db"}]),
+            json!(["c", 2, "true_positive", null, {"host": "web"}]),
+            json!(["d", 3, null, null, {"host": "mail"}]),
+        ]
+    );
+    let cases =
+        Vec::from_iter(store.cases(i64::MAX, 10).unwrap().iter().map(|case| (case.alerts, case.closed.is_some())));
+    assert_eq!(cases, [(1, false), (1, true), (2, true)]);
+    assert_eq!(store.group(|cases| cases.case_of_sender("INC-1")).unwrap(), Some(2));
+    assert!(store.claim(TRIAGE, TERM).unwrap().is_some(), "the open case is still queued");
+    let receipts = store.accept(&[new_alert(plain("a")), new_alert(plain("e"))]).unwrap();
+    assert_eq!(Vec::from_iter(receipts.iter().map(|receipt| receipt.is_new)), [false, true]);
+    assert_eq!(file.query_row("SELECT MAX(version) FROM migrations", [], |row| row.get(0)), Ok(3));
 }
 
 #[test]

@@ -14,12 +14,16 @@ const GIGABYTE: usize = 1 << 30;
 
 /// An allocation past the cap fails, which aborts the program.
 fn capped(folder: &Folder, arguments: &str, bytes: usize) -> Command {
+    under(&format!("ulimit -d {}", bytes >> 10), folder, arguments)
+}
+
+fn under(limits: &str, folder: &Folder, arguments: &str) -> Command {
     let squelch = folder.command(arguments);
     let mut shell = Command::new("/bin/sh");
     shell.env_clear().envs(squelch.get_envs().filter_map(|(name, value)| Some((name, value?))));
     // Threads' stacks count too.
     shell.env("RAYON_NUM_THREADS", "2").env("TOKIO_WORKER_THREADS", "2").current_dir(folder.path());
-    shell.arg("-c").arg(format!(r#"ulimit -d {} && exec "$0" "$@""#, bytes >> 10));
+    shell.arg("-c").arg(format!(r#"{limits} && exec "$0" "$@""#));
     shell.arg(squelch.get_program()).args(squelch.get_args());
     shell
 }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use super::{GIGABYTE, MEMORY, capped};
+use super::{GIGABYTE, MEMORY, capped, under};
 use crate::folder::Folder;
 use crate::service::{INGEST_TOKEN, Service, eventually};
 
@@ -80,6 +80,19 @@ fn connections_past_the_limit_are_turned_away_until_one_ends() {
     assert_answer(&answer(connect(&service)), 503, "{\"error\":\"too many connections\"}");
     drop(idle);
     eventually(|| post(&service, ALERTS, "{\"rule\":\"a\"}").starts_with("HTTP/1.1 202").then_some(()));
+}
+
+#[test]
+fn connections_leave_the_store_its_share_of_open_files() {
+    let folder = Folder::new();
+    // A soft limit is raised, and a hard one is kept to.
+    for (limit, status, cause) in [("ulimit -Sn 100", 401, "token"), ("ulimit -n 100", 503, "too many connections")] {
+        let service = Service::start(under(limit, &folder, "serve --listen 127.0.0.1:0"), "listening on ");
+        let _idle = Vec::from_iter((0..110).map(|_| connect(&service)));
+        let socket = begin(&service, ALERTS, "content-length: 0");
+        socket.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
+        assert_answer(&answer(socket), status, cause);
+    }
 }
 
 #[test]
