@@ -3,6 +3,8 @@
 //! `Event.EventData.Image` answers to that path, to `EventData.Image` and to `Image`. Working this out takes
 //! string handling, so a reader does it once for each path and remembers the result in a tree of keys.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 
 use crate::json::unescape;
@@ -67,7 +69,6 @@ pub(crate) type PathId = u32;
 #[derive(Default)]
 struct Path {
     text: String,
-    answers: Box<[Answer]>,
     children: HashMap<Box<[u8]>, PathId>,
 }
 
@@ -108,8 +109,11 @@ pub(crate) struct Paths<'a> {
     vocabulary: &'a Vocabulary,
     wrappers: &'a Wrappers,
     known: Vec<Path>,
-    /// Saves most look-ups in `known`.
-    recent: Vec<(Step, PathId)>,
+    /// What each record needs of a path is kept apart from `known`, and close together.
+    steps: Vec<(Step, Range<u32>)>,
+    answers: Vec<Answer>,
+    /// By [`Step::slot`]. It saves most look-ups in `known`.
+    recent: Box<[PathId; 1 << RECENT_BITS]>,
 }
 
 impl<'a> Paths<'a> {
@@ -117,7 +121,8 @@ impl<'a> Paths<'a> {
     const UNWANTED: PathId = 1;
 
     pub fn new(vocabulary: &'a Vocabulary, wrappers: &'a Wrappers) -> Self {
-        Paths { vocabulary, wrappers, known: vec![Path::default(), Path::default()], recent: Vec::new() }
+        let (known, steps) = (vec![Path::default(), Path::default()], vec![Default::default(); 2]);
+        Paths { vocabulary, wrappers, known, steps, answers: Vec::new(), recent: Box::new([Self::ROOT; _]) }
     }
 
     /// Called between records, since logs that use data as keys have no end of paths.
@@ -129,25 +134,24 @@ impl<'a> Paths<'a> {
 
     #[inline(always)]
     pub fn child(&mut self, parent: PathId, key: &[u8]) -> PathId {
-        let recent =
-            Step::new(parent, key).and_then(|step| self.recent.get(step.slot()).filter(|known| known.0.is(&step)));
-        recent.map(|&(_, child)| child).unwrap_or_else(|| self.look_up(parent, key))
+        let recent = Step::new(parent, key)
+            .and_then(|step| Some(self.recent[step.slot()]).filter(|&child| self.steps[child as usize].0.is(&step)));
+        recent.unwrap_or_else(|| self.look_up(parent, key))
     }
 
     #[inline(never)]
     fn look_up(&mut self, parent: PathId, key: &[u8]) -> PathId {
-        let Some(&child) = self.known[parent as usize].children.get(key) else { return self.learn(parent, key) };
+        let child = self.known[parent as usize].children.get(key).copied().unwrap_or_else(|| self.learn(parent, key));
         if let Some(step) = Step::new(parent, key) {
-            // Made only now, since many readers see a single record.
-            self.recent.resize(1 << RECENT_BITS, Default::default());
-            self.recent[step.slot()] = (step, child);
+            self.recent[step.slot()] = child;
         }
         child
     }
 
     #[inline]
     pub fn answers(&self, path: PathId) -> &[Answer] {
-        &self.known[path as usize].answers
+        let answers = &self.steps[path as usize].1;
+        &self.answers[answers.start as usize..answers.end as usize]
     }
 
     #[cold]
@@ -167,7 +171,10 @@ impl<'a> Paths<'a> {
             return Self::UNWANTED;
         }
         let child = self.known.len() as PathId;
-        self.known.push(Path { text, answers, ..Path::default() });
+        let first = self.answers.len() as u32;
+        self.answers.extend(answers);
+        self.steps.push((Step::new(parent, key).unwrap_or_default(), first..self.answers.len() as u32));
+        self.known.push(Path { text, ..Path::default() });
         self.known[parent as usize].children.insert(key.into(), child);
         child
     }

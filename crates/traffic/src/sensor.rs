@@ -109,8 +109,7 @@ impl Sensor {
     }
 
     pub(crate) fn shapes(&self) -> Shapes<'_> {
-        let (known, hasher) = Default::default();
-        Shapes { sensor: self, matcher: self.pack.matcher(), known, seen_once: vec![0; 1 << 16], hasher }
+        Shapes { sensor: self, matcher: self.pack.matcher(), known: HashMap::default(), hasher: Default::default() }
     }
 
     pub(crate) fn reader(&self, now: ZonedDateTime) -> LineReader<'_> {
@@ -124,8 +123,6 @@ pub(crate) struct Shapes<'a> {
     matcher: Matcher<'a>,
     /// By a hash with a secret seed, so that nobody can make an attack pass for an ordinary request.
     known: HashMap<u64, Arc<Shape>>,
-    /// Bits of recent hashes. Only what comes twice is remembered, so requests that never repeat push nothing out.
-    seen_once: Vec<u16>,
     hasher: foldhash::quality::RandomState,
 }
 
@@ -135,13 +132,11 @@ impl Shapes<'_> {
         if let Some(shape) = self.known.get(&key) {
             return shape.clone();
         }
-        let shape = Arc::new(self.classify(facts, origin));
-        if std::mem::replace(&mut self.seen_once[key as u16 as usize], (key >> 48) as u16) == (key >> 48) as u16 {
-            if self.known.len() == MAX_REMEMBERED {
-                self.known.clear();
-            }
-            self.known.insert(key, shape.clone());
+        if self.known.len() == MAX_REMEMBERED {
+            self.known.clear();
         }
+        let shape = Arc::new(self.classify(facts, origin));
+        self.known.insert(key, shape.clone());
         shape
     }
 
