@@ -53,6 +53,8 @@ pub(super) struct History {
     mined: Vec<(Arc<Pattern>, Record)>,
     /// Mining is due again at this many described reviews.
     next_mining: usize,
+    /// Since the last mining no evidence was lost, and each review fitted a pattern that had its trials.
+    is_settled: bool,
 }
 
 impl History {
@@ -73,7 +75,12 @@ impl History {
         }
         if subject.description.is_some() && Some(review.second) > self.void_until {
             let fitting = self.mined.iter_mut().filter(|(pattern, _)| pattern.covers(subject) == Some(true));
-            fitting.for_each(|(_, record)| record.add(&review));
+            let mut is_explained = false;
+            for (_, record) in fitting {
+                is_explained |= record.trials.len() >= bar.trials;
+                record.add(&review);
+            }
+            self.is_settled &= is_explained;
             self.described.push(review);
         }
     }
@@ -91,7 +98,7 @@ impl History {
             }
         }
         if self.mined.extract_if(.., |(pattern, _)| pattern.covers(subject) != Some(false)).count() > 0 {
-            self.next_mining = 0;
+            (self.next_mining, self.is_settled) = (0, false);
         }
     }
 
@@ -112,11 +119,13 @@ impl History {
         self.places.get(&subject.place_key).map(|place| &place.record)
     }
 
-    /// Mines again each time the evidence has grown by a fifth, so that the cost stays in step with it.
+    /// Mines again each time the evidence has grown by a fifth and has something new, so that the cost stays in step.
     pub fn mine_if_due(&mut self, rule: &str, describer: &Describer, bar: Bar) {
-        if self.described.len() < self.next_mining.max(bar.trials) || self.all.trials.len() < bar.trials {
+        let has_grown = self.described.len() >= self.next_mining.max(bar.trials);
+        if self.is_settled || !has_grown || self.all.trials.len() < bar.trials {
             return;
         }
+        self.is_settled = true;
         self.next_mining = self.described.len() + self.described.len() / 5 + 5;
         let mut hosts = IndexMap::<Key, ()>::new();
         let benign = Vec::from_iter(self.described.iter().filter_map(|Review { subject, .. }| {
@@ -159,6 +168,7 @@ impl History {
     pub fn forget_before(&mut self, second: i64) {
         let forgotten = self.described.extract_if(.., |review| review.second < second).count();
         self.next_mining = self.next_mining.saturating_sub(forgotten);
+        self.is_settled &= forgotten == 0;
         let places = self.places.values_mut().map(|place| &mut place.record);
         let records = places.chain(self.mined.iter_mut().map(|(_, record)| record)).chain([&mut self.all]);
         records.for_each(|record| record.forget_before(second));

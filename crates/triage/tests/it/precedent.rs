@@ -134,6 +134,15 @@ fn a_mined_pattern_carries_to_a_new_host_but_not_to_a_look_alike() {
 }
 
 #[test]
+fn a_program_that_comes_after_a_long_routine_is_mined_too() {
+    let late = r"C:\Program Files\Inventory\collect.exe";
+    let job = |at: i64| process(at * 5, &format!("ws-{at}"), if at < 300 { AGENT } else { late }, "run /job 7");
+    let run = || [attack(process(END, "unseen", late, "run /job 7"))];
+    assert_eq!(verdict_on((0..300).map(job).collect(), run()), "too_few_trials");
+    assert_eq!(verdict_on((0..450).map(job).collect(), run()), "close");
+}
+
+#[test]
 fn closures_that_look_like_attacks_make_no_precedent() {
     let dump =
         |minute| process(minute, "db", r"C:\Program Files\Tools\mimikatz.exe", "mimikatz.exe sekurlsa::logonpasswords");
