@@ -27,6 +27,8 @@ pub(crate) use profile::{Arrival, Profile};
 /// Alerts are read a few at a time, since each may be large, and placed many at a time, since each commit is synced.
 const PAGE: usize = 50;
 const BATCH: usize = 2_000;
+/// Senders wait while alerts are placed, so a gate that is keeping up takes short turns.
+const SHORT_TURN: usize = 250;
 /// Enough for the repeats of a flood, and little enough to keep in memory.
 const PROFILES_KEPT: usize = 1_000;
 
@@ -154,11 +156,19 @@ impl Gate {
         if arrivals.is_empty() {
             return Ok(is_behind.then_some(total));
         }
+        for some in arrivals.chunks(if total.is_behind { BATCH } else { SHORT_TURN }) {
+            self.place_all(store, some, &mut total)?;
+        }
+        Ok(Some(total))
+    }
+
+    /// In one transaction, or if that fails one by one, so that a fault costs only its own alert the gate's judgement.
+    fn place_all(&self, store: &Store, arrivals: &[Judged], total: &mut Step) -> Result<()> {
         let admit = |cases: &mut Grouping, new: &[&Judged]| {
             self.foresee(cases, new)?;
             new.iter().map(|(arrival, ruling)| self.admit(cases, arrival, ruling.as_ref().ok())).collect()
         };
-        let mut fates = place(store, &arrivals, admit);
+        let mut fates = place(store, arrivals, admit);
         if fates.is_err() {
             let alone = |one| {
                 place(store, one, admit).or_else(|fault| {
@@ -181,7 +191,7 @@ impl Gate {
                 Fate::Placed(_, Some(_)) => &mut total.parked,
             } += 1;
         }
-        Ok(Some(total))
+        Ok(())
     }
 
     /// Has the store read, many rows at a time, what admitting these alerts is likely to ask of it.
