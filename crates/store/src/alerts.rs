@@ -245,6 +245,11 @@ impl Store {
         self.read(|db| select(db, &format!("{condition} number > ?1 ORDER BY number LIMIT ?2"), &parameters))
     }
 
+    /// The alert with each of these numbers, unless it has been forgotten.
+    pub fn numbered_alerts(&self, numbers: impl IntoIterator<Item = i64>) -> Result<Vec<Option<StoredAlert>>> {
+        self.read(|db| numbered(db, numbers))
+    }
+
     /// Every alert that passes `filter`, in the order of arrival, read a page at a time.
     pub fn each_alert(&self, filter: AlertFilter) -> impl Iterator<Item = Result<StoredAlert>> {
         let mut after = Some(0);

@@ -102,14 +102,17 @@ fn pending(rule: &str) -> String {
     format!("SELECT CAST({rule} AS TEXT), {day}, {sums} FROM {PENDING} WHERE rule <> '' GROUP BY 1, 2")
 }
 
-/// Reads rows of a rule, a day and the counts.
-fn rows(db: &mut Transaction, sql: &str, parameters: &[Value]) -> Result<Vec<(String, i64, Tally)>> {
-    let read = |mut row: Vec<Value>| {
-        let tally = serde_json::from_value(row.split_off(2).into())?;
-        let (rule, day) = serde_json::from_value(row.into())?;
-        Ok((rule, day, tally))
-    };
-    db.rows(sql, parameters)?.into_iter().map(read).collect()
+/// A rule, a day and the counts.
+type Row = (String, i64, Tally);
+
+fn read(mut row: Vec<Value>) -> Result<Row> {
+    let tally = serde_json::from_value(row.split_off(2).into())?;
+    let (rule, day) = serde_json::from_value(row.into())?;
+    Ok((rule, day, tally))
+}
+
+fn pending_rows(db: &mut Transaction, rule: &str) -> Result<Vec<Row>> {
+    db.rows(&pending(rule), &[])?.into_iter().map(read).collect()
 }
 
 /// Folds if enough is pending to slow a reader.
@@ -145,7 +148,7 @@ impl Store {
             let first = last_days(db, days).start;
             let stored = db.rows(sql, params![first])?.into_iter();
             let mut noise = HashMap::from_iter(stored.map(|(rule, benign, alerts)| (rule, [benign, alerts])));
-            for (rule, _, tally) in rows(db, &pending("rule"), &[])?.into_iter().filter(|(_, day, _)| *day >= first) {
+            for (rule, _, tally) in pending_rows(db, "rule")?.into_iter().filter(|(_, day, _)| *day >= first) {
                 let sums: &mut [i64; 2] = noise.entry(rule).or_default();
                 *sums = [sums[0] + tally.benign, sums[1] + tally.alerts];
             }
@@ -153,20 +156,15 @@ impl Store {
         })
     }
 
-    /// The last `days` days, today last, of each of `rules`. A rule is all the names that its alerts give it.
+    /// The last `days` days, today last, of each of `rules`. A rule is all the names that its alerts give it,
+    /// and no two share a name.
     pub fn tallies_by_day(&self, rules: &[&[String]], days: usize) -> Result<Vec<Vec<Tally>>> {
-        self.read(|db| {
-            let pending = rows(db, &pending("rule"), &[])?;
-            rules.iter().map(|names| by_day(db, names, &pending, days)).collect()
-        })
+        self.read(|db| by_day(db, "rule", rules, days))
     }
 
     /// The same for all rules together.
     pub fn totals_by_day(&self, days: usize) -> Result<Vec<Tally>> {
-        self.read(|db| {
-            let pending = rows(db, &pending("''"), &[])?;
-            by_day(db, &[String::new()], &pending, days)
-        })
+        self.read(|db| Ok(by_day(db, "''", &[&[String::new()]], days)?.concat()))
     }
 
     /// Every name that an alert has given its rule, with the number of the newest such alert.
@@ -179,14 +177,17 @@ impl Store {
     }
 }
 
-fn by_day(db: &mut Transaction, names: &[String], pending: &[(String, i64, Tally)], days: usize) -> Result<Vec<Tally>> {
-    let (wanted, mut series) = (last_days(db, days), vec![Tally::default(); days]);
-    for name in names {
-        let stored = rows(db, "SELECT * FROM tallies WHERE rule = ?1 AND day >= ?2", params![name, wanted.start])?;
-        for (_, day, tally) in
-            stored.iter().chain(pending).filter(|(rule, day, _)| rule == name && wanted.contains(day))
-        {
-            series[(day - wanted.start) as usize] += *tally;
+/// `column` is as for [`pending`].
+fn by_day(db: &mut Transaction, column: &str, rules: &[&[String]], days: usize) -> Result<Vec<Vec<Tally>>> {
+    let (wanted, mut series) = (last_days(db, days), vec![vec![Tally::default(); days]; rules.len()]);
+    let named = rules.iter().enumerate().flat_map(|(position, names)| names.iter().map(move |name| (name, position)));
+    let positions = HashMap::from_iter(named);
+    let keys = positions.keys().map(|name| list![name, wanted.start]);
+    let stored = db.all_rows("SELECT * FROM tallies WHERE rule = ?1 AND day >= ?2", keys)?;
+    for row in stored.into_iter().map(read).chain(pending_rows(db, column)?.into_iter().map(Ok)) {
+        let (rule, day, tally) = row?;
+        if let Some(&position) = positions.get(&rule).filter(|_| wanted.contains(&day)) {
+            series[position][(day - wanted.start) as usize] += tally;
         }
     }
     Ok(series)

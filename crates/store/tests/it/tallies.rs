@@ -54,8 +54,9 @@ fn tallies_equal_a_count_of_the_alerts_after_any_history(store: &Fixture) {
         assert_eq!(store.totals_by_day(30).unwrap().into_iter().sum::<Tally>(), recount(store, None));
         let Tally { benign, alerts, .. } = recount(store, Some("s"));
         assert_eq!(store.noise_by_rule(30).unwrap()["s"], [benign, alerts]);
-        let days = store.tallies_by_day(&[&["r".into()]], 30).unwrap().remove(0);
-        assert_eq!(days.into_iter().sum::<Tally>(), recount(store, Some("r")));
+        let days = store.tallies_by_day(&[&["r".into()], &[], &["none".into(), "s".into()]], 30).unwrap();
+        let sums = Vec::from_iter(days.into_iter().map(|days| days.into_iter().sum::<Tally>()));
+        assert_eq!(sums, [recount(store, Some("r")), Tally::default(), recount(store, Some("s"))]);
     }
     let total = recount(store, None);
     assert!(total.duplicates > 0 && total.by_precedent > 0 && total.benign > 0 && total.attacks > 0, "{total:?}");

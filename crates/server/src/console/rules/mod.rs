@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use squelch_records::Severity;
 use squelch_rules::{Rule, RuleSet};
-use squelch_store::{AlertFilter, Store, Tally};
+use squelch_store::{Store, StoredAlert, Tally};
 use squelch_tune::Concern;
 
 use super::chart::sparkline;
@@ -124,8 +124,10 @@ pub fn list(visit: &Visit) -> Answer {
                 query.page(by_rule, |(key, (rule, ..))| [key, rule.map_or("", |rule| &rule.title), ""]);
             let names = Vec::from_iter(shown.iter().map(|(_, (_, names, _))| &names[..]));
             let (first, newest) = (first_day(visit.store, DAYS)?, visit.store.alerting_rules()?);
+            let unloaded = shown.iter().filter(|(_, (rule, ..))| rule.is_none());
+            let newest = visit.store.numbered_alerts(unloaded.filter_map(|(key, _)| newest.get(key).copied()))?;
             for ((key, (rule, ..)), days) in shown.iter().zip(visit.store.tallies_by_day(&names, DAYS)?) {
-                let (title, severity) = heading(visit.store, *rule, key, newest.get(key).copied())?;
+                let (title, severity) = heading(*rule, key, &newest);
                 let alerts = Vec::from_iter(days.iter().map(|day| day.alerts));
                 let (trend, shift) = (sparkline(&alerts), shifts(&alerts, first).pop());
                 list.rows.push(Row { rule: key.clone(), title, severity, tally: days.into_iter().sum(), trend, shift });
@@ -140,20 +142,14 @@ fn loaded<'a>(rules: &'a RuleSet, name: &str) -> Option<&'a Rule> {
     if let [only] = rules.find(name) { Some(&rules.rules[*only]) } else { None }
 }
 
-/// A rule's title and severity. One that is not loaded has those of its newest alert.
-fn heading(
-    store: &Store,
-    rule: Option<&Rule>,
-    name: &str,
-    newest: Option<i64>,
-) -> Result<(String, Option<Severity>), Problem> {
-    if let Some(rule) = rule {
-        return Ok((rule.title.clone(), rule.severity));
+/// A rule's title and severity. One that is not loaded has those of its alert among the `newest`.
+fn heading(rule: Option<&Rule>, name: &str, newest: &[Option<StoredAlert>]) -> (String, Option<Severity>) {
+    let alert = newest.iter().flatten().map(|stored| &stored.alert).find(|alert| alert.rule == name);
+    match (rule, alert) {
+        (Some(rule), _) => (rule.title.clone(), rule.severity),
+        (None, Some(alert)) => (alert.title.as_deref().unwrap_or(name).to_owned(), alert.severity),
+        (None, None) => (name.to_owned(), None),
     }
-    let alerts = newest.map(|number| store.alerts(AlertFilter::All, number - 1, 1)).transpose()?;
-    let alert =
-        alerts.into_iter().flatten().map(|stored| stored.alert).find(|alert| alert.rule == name).unwrap_or_default();
-    Ok((alert.title.unwrap_or_else(|| name.to_owned()), alert.severity))
 }
 
 /// The first of the last `days` days on which any rule had an alert. A rule did not get noisy when the data began.
