@@ -29,7 +29,7 @@ impl Conditions {
         if let Some(position) = conditions.iter().position(is_opaque) {
             return Err(position);
         }
-        let schema = Schema::new(&Mapping::default(), conditions.iter().flat_map(Condition::fields));
+        let schema = Schema::new(&Mapping::default(), conditions.iter().flat_map(Condition::fields)).without_sources();
         let numbered = conditions.into_iter().enumerate();
         let groups = Groups::new(numbered.map(|(position, condition)| (position, LogSource::default(), condition)));
         Ok(Conditions { schema, groups })

@@ -45,6 +45,10 @@ impl Binding {
         Binding(fields)
     }
 
+    pub(crate) fn field_at(&self, position: usize) -> &Field {
+        &self.0[position]
+    }
+
     pub fn bind<'a>(&'a self, event: Event<'a>) -> Bound<'a> {
         Bound { binding: self, event }
     }
@@ -53,15 +57,11 @@ impl Binding {
 /// An event under the field names of rules.
 #[derive(Clone, Copy)]
 pub struct Bound<'a> {
-    binding: &'a Binding,
+    pub(crate) binding: &'a Binding,
     pub event: Event<'a>,
 }
 
 impl<'a> Bound<'a> {
-    pub(crate) fn field_at(&self, position: usize) -> &'a Field {
-        &self.binding.0[position]
-    }
-
     /// Gives `visit` the undecoded values of `field`, or of the whole event. Returns whether the field is present.
     pub fn for_each_value(&self, field: Option<&str>, visit: impl FnMut(Value<'a>)) -> bool {
         let Some(name) = field else {

@@ -11,13 +11,14 @@ use squelch_records::Entities;
 
 use crate::json::{self, Quotes, Value, Visitor};
 use crate::names::{Name, PathId, Paths};
-use crate::schema::{Clue, Field, Place, Schema, SourceId};
+use crate::schema::{Clue, Field, FieldSet, Place, Schema, SourceId};
 use crate::time::parse_time;
 
 /// A record with more values in wanted fields is reported, which bounds a reader's memory.
 const MAX_VALUES: usize = 500_000;
 const MAX_ENTITIES_PER_FIELD: usize = 32;
 const MAX_REMEMBERED: usize = 2000;
+const MAX_REMEMBERED_BYTES: usize = 256;
 const NONE: u32 = u32::MAX;
 
 /// Which value of a key counts when an object repeats the key. JSON leaves that open and programs disagree.
@@ -99,6 +100,36 @@ impl Visitor for Projection<'_> {
     }
 }
 
+/// The numbers of the undecoded values that one clue has had.
+#[derive(Clone, Default)]
+struct ClueValues {
+    known: HashMap<Box<[u8]>, u32>,
+    /// Events come in runs. No value is empty.
+    last: (Vec<u8>, u32),
+}
+
+impl ClueValues {
+    fn number(&mut self, clue: &Clue, value: &Value) -> u32 {
+        let bytes = value.bytes();
+        if self.last.0 == bytes {
+            return self.last.1;
+        }
+        let known = self.known.get(bytes).copied();
+        let number = known.unwrap_or_else(|| {
+            let text = value.clone().into_text().map(|text| text.trim().trim_end_matches(".0").to_ascii_lowercase());
+            text.and_then(|text| clue.values.get(&text).copied()).unwrap_or(Clue::OTHER)
+        });
+        if bytes.len() < MAX_REMEMBERED_BYTES {
+            if known.is_none() && self.known.len() < MAX_REMEMBERED {
+                self.known.insert(bytes.into(), number);
+            }
+            bytes.clone_into(&mut self.last.0);
+            self.last.1 = number;
+        }
+        number
+    }
+}
+
 /// One thread's means of reading records.
 pub struct Reader<'s> {
     schema: &'s Schema,
@@ -106,8 +137,7 @@ pub struct Reader<'s> {
     quotes: Quotes,
     repaired: String,
     clues: Vec<u32>,
-    /// For each clue, the numbers of the undecoded values seen so far.
-    clue_values: Vec<HashMap<Box<[u8]>, u32>>,
+    clue_values: Vec<ClueValues>,
     kind_by_clues: HashMap<Box<[u32]>, usize>,
     kinds: Vec<Vec<SourceId>>,
 }
@@ -124,7 +154,7 @@ impl<'s> Reader<'s> {
         };
         let (quotes, repaired, kind_by_clues, kinds) = Default::default();
         let clues = vec![Clue::ABSENT; schema.clues.len()];
-        let clue_values = vec![HashMap::default(); schema.clues.len()];
+        let clue_values = vec![ClueValues::default(); schema.clues.len()];
         Reader { schema, projection, quotes, repaired, clues, clue_values, kind_by_clues, kinds }
     }
 
@@ -135,7 +165,7 @@ impl<'s> Reader<'s> {
             record = self.repaired.as_bytes();
             self.projection.fill(record, &mut self.quotes).map_err(|_| fault)?;
         }
-        let Projection { slots, used_slots, found, repeats_a_key, .. } = &self.projection;
+        let Projection { slots, found, repeats_a_key, .. } = &self.projection;
         let schema = self.schema;
         let event = Event {
             schema,
@@ -149,28 +179,16 @@ impl<'s> Reader<'s> {
         };
 
         self.clues.fill(Clue::ABSENT);
-        for &position in used_slots.iter().flat_map(|&slot| &schema.clues_by_slot[slot as usize]) {
+        event.for_each_present(&schema.clue_fields, |position| {
             let (clue, known) = (&schema.clues[position], &mut self.clue_values[position]);
             let mut number = Clue::ABSENT;
             event.for_each_value(&clue.field, |value| {
-                if number > Clue::OTHER {
-                    return;
-                }
-                number = Clue::OTHER;
-                if !clue.values.is_empty() {
-                    number = known.get(value.bytes()).copied().unwrap_or_else(|| {
-                        let number = value.clone().into_text().and_then(|text| {
-                            clue.values.get(&text.trim().trim_end_matches(".0").to_ascii_lowercase()).copied()
-                        });
-                        if known.len() < MAX_REMEMBERED && value.bytes().len() < 256 {
-                            known.insert(value.bytes().into(), number.unwrap_or(Clue::OTHER));
-                        }
-                        number.unwrap_or(Clue::OTHER)
-                    });
+                if number <= Clue::OTHER {
+                    number = if clue.values.is_empty() { Clue::OTHER } else { known.number(clue, &value) };
                 }
             });
             self.clues[position] = number;
-        }
+        });
         let kind = self.kind_by_clues.get(self.clues.as_slice()).copied().unwrap_or_else(|| {
             let sources = schema.sources(&self.clues);
             let kind = self.kinds.iter().position(|known| *known == sources).unwrap_or(self.kinds.len());
@@ -240,6 +258,17 @@ impl<'a> Event<'a> {
             Place::Name(name) => self.slots[name.slot as usize].0 != NONE && self.visit_name(*name, &mut visit),
             made => self.make(made).map(|text| visit(Value::from_text(&text))).is_some(),
         })
+    }
+
+    /// Gives `visit` the number of each of `fields` that the event has, and perhaps of some more.
+    #[inline]
+    pub fn for_each_present(&self, fields: &FieldSet, mut visit: impl FnMut(usize)) {
+        let mut last = NONE;
+        for &(slot, number) in &fields.0 {
+            if self.slots[slot as usize].0 != NONE && std::mem::replace(&mut last, number) != number {
+                visit(number as usize);
+            }
+        }
     }
 
     /// Whether the record has the wanted field `name` in exactly that spelling.

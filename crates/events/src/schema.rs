@@ -31,6 +31,19 @@ impl Place {
     }
 }
 
+/// Some numbered fields, of which most events have few.
+#[derive(Default)]
+pub struct FieldSet(pub(crate) Vec<(u32, u32)>);
+
+impl FieldSet {
+    pub fn new<'a>(fields: impl Iterator<Item = (usize, &'a Field)>) -> FieldSet {
+        let slots = |(number, field): (usize, &'a Field)| {
+            field.0.iter().flat_map(Place::names).map(move |name| (name.slot, number as u32))
+        };
+        FieldSet(fields.flat_map(slots).collect())
+    }
+}
+
 /// A field that tells sources apart.
 pub(crate) struct Clue {
     pub field: Field,
@@ -53,8 +66,7 @@ pub struct Schema {
     pub(crate) mapping: Mapping,
     pub(crate) vocabulary: Vocabulary,
     pub(crate) clues: IndexMap<String, Clue>,
-    /// The positions in `clues` of those that read each slot.
-    pub(crate) clues_by_slot: Vec<Vec<usize>>,
+    pub(crate) clue_fields: FieldSet,
     pub(crate) time: Vec<Field>,
     pub(crate) entities: Vec<(String, Vec<Field>)>,
     logsources: Vec<LogSource>,
@@ -80,7 +92,7 @@ impl Schema {
         let logsources =
             mapping.sources.iter().map(|source| source.logsource()).chain(mapping.assumed.clone()).collect();
         let mut schema = Schema {
-            clues_by_slot: vec![Vec::new(); vocabulary.slot_count()],
+            clue_fields: FieldSet::default(),
             mapping,
             vocabulary,
             logsources,
@@ -105,13 +117,14 @@ impl Schema {
             }
             schema.requirements.push(requirements);
         }
-        for (position, clue) in schema.clues.values().enumerate() {
-            for name in clue.field.0.iter().flat_map(Place::names) {
-                let clues = &mut schema.clues_by_slot[name.slot as usize];
-                clues.extend((clues.last() != Some(&position)).then_some(position));
-            }
-        }
+        schema.clue_fields = FieldSet::new(schema.clues.values().map(|clue| &clue.field).enumerate());
         schema
+    }
+
+    /// Recognises no source, which spares each record that work.
+    pub fn without_sources(self) -> Schema {
+        let (clues, clue_fields, logsources, requirements) = Default::default();
+        Schema { clues, clue_fields, logsources, requirements, ..self }
     }
 
     fn require(

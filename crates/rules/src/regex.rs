@@ -1,10 +1,12 @@
 //! Rules' regular expressions: PCRE's syntax, run in linear time.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use regex_automata::meta;
+use regex_automata::{Input, meta};
 use regex_syntax::hir::Hir;
+use thread_local::ThreadLocal;
 
 use crate::budget;
 
@@ -22,6 +24,8 @@ struct Compiled {
     source: String,
     tree: Hir,
     engine: meta::Regex,
+    /// The engine's own pool makes threads contend for each search.
+    caches: ThreadLocal<RefCell<Box<meta::Cache>>>,
 }
 
 impl Regex {
@@ -47,7 +51,7 @@ impl Regex {
         // One that fails has cost as much time as the largest.
         budget::spend(engine.as_ref().map_or(MAX_COMPILED_BYTES, meta::Regex::memory_usage))?;
         let engine = engine.map_err(|_| TOO_LARGE)?;
-        Ok(Regex(Arc::new(Compiled { source: source.to_owned(), tree, engine })))
+        Ok(Regex(Arc::new(Compiled { source: source.to_owned(), tree, engine, caches: ThreadLocal::new() })))
     }
 
     pub fn source(&self) -> &str {
@@ -59,7 +63,9 @@ impl Regex {
     }
 
     pub fn is_match(&self, text: &str) -> bool {
-        self.0.engine.is_match(text)
+        let Compiled { engine, caches, .. } = &*self.0;
+        let cache = caches.get_or(|| RefCell::new(engine.create_cache().into()));
+        engine.search_half_with(&mut cache.borrow_mut(), &Input::new(text).earliest(true)).is_some()
     }
 
     /// `text` as a regular expression that matches itself, in syntax that every SIEM accepts.

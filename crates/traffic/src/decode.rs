@@ -17,9 +17,13 @@ const ODD_SPELLINGS: [(&str, &str); 7] = [
     ("%u00", "%"),
 ];
 
+pub(crate) fn is_plain(logged: &str) -> bool {
+    memchr::memchr2(b'%', b'\\', logged.as_bytes()).is_none()
+}
+
 /// `text` without the log's own escapes and without any layer of percent-encoding.
 pub(crate) fn text(logged: &str) -> Cow<'_, str> {
-    if memchr::memchr2(b'%', b'\\', logged.as_bytes()).is_none() {
+    if is_plain(logged) {
         return logged.into();
     }
     let mut text = logged.to_owned();
@@ -40,9 +44,14 @@ pub(crate) fn text(logged: &str) -> Cow<'_, str> {
     text.into()
 }
 
+/// A target's path and query, as they were logged.
+pub(crate) fn split(target: &str) -> (&str, Option<&str>) {
+    memchr::memchr(b'?', target.as_bytes()).map_or((target, None), |at| (&target[..at], Some(&target[at + 1..])))
+}
+
 /// The decoded query of a request's target.
 pub(crate) fn query(target: &str) -> Cow<'_, str> {
-    match target.split_once('?').map_or("", |(_, query)| query) {
+    match split(target).1.unwrap_or_default() {
         query if query.contains('+') => text(&query.replace('+', " ")).into_owned().into(),
         query => text(query),
     }
@@ -51,8 +60,8 @@ pub(crate) fn query(target: &str) -> Cow<'_, str> {
 /// The file that a target names: decoded, without a host, and with `//`, `.` and `..` resolved. So `/own/../.env` is
 /// not under `/own/`.
 pub(crate) fn path(target: &str) -> String {
-    let logged = target.split('?').next().unwrap_or_default();
-    let after_host = logged.split_once("://").filter(|_| !logged.starts_with('/'));
+    let logged = split(target).0;
+    let after_host = if logged.starts_with('/') { None } else { logged.split_once("://") };
     let decoded = text(after_host.map_or(logged, |(_, rest)| rest.find('/').map_or("/", |at| &rest[at..])));
     if !decoded.starts_with('/') {
         return decoded.into_owned();

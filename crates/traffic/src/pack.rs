@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use squelch_engine::{Classifier, Conditions};
+use squelch_events::write_string;
 use squelch_rules::{Context, Level, Rule, RuleFile, RuleSet};
 
 use crate::parse::{Facts, SSH};
@@ -168,15 +169,17 @@ impl Matcher<'_> {
                 ("cs-user-agent" | "c-useragent", _) => decode::text(facts.agent),
                 ("cs-referer", _) => decode::text(facts.referer),
                 ("sc-status", _) => facts.status.to_string().into(),
-                _ => match facts.target.split_once('?') {
-                    Some((before, logged)) if logged == query && !before.contains(['%', '\\']) => facts.target.into(),
-                    Some((before, _)) => [&*decode::text(before), "?", &query].concat().into(),
-                    None => decode::text(facts.target),
+                _ => match decode::split(facts.target) {
+                    (before, Some(logged)) if logged == query && decode::is_plain(before) => facts.target.into(),
+                    (before, Some(_)) => [&*decode::text(before), "?", &query].concat().into(),
+                    (_, None) => decode::text(facts.target),
                 },
             };
             self.record.push(if self.record.is_empty() { b'{' } else { b',' });
-            ["\"", field, "\":"].iter().for_each(|piece| self.record.extend_from_slice(piece.as_bytes()));
-            serde_json::to_writer(&mut self.record, &*value).expect("memory takes any text");
+            self.record.push(b'"');
+            self.record.extend_from_slice(field.as_bytes());
+            self.record.extend_from_slice(b"\":");
+            write_string(&mut self.record, &value);
         }
         self.record.push(b'}');
     }

@@ -2,17 +2,17 @@
 //!
 //! Running an automaton over each byte is slow, because each step waits for the one before. Most positions of a
 //! value start no literal at all, and a table of the literals' first bytes rules those out independently of one
-//! another. The automaton's trie is walked only from the positions that remain.
+//! another. A trie is walked only from the positions that remain.
 
-use aho_corasick::Anchored;
-use aho_corasick::automaton::Automaton;
-use aho_corasick::nfa::contiguous::NFA;
+use std::ops::Range;
+
+use super::trie::Trie;
 
 /// Enough that few positions pass by chance, and few enough that the table stays in the processor's cache.
 const BITS_PER_LITERAL: usize = 128;
 
 pub(super) struct Finder {
-    trie: NFA,
+    trie: Trie,
     /// Holds each literal's first eight bytes, or all of a shorter one, and the first four of any that has more.
     starts: Starts,
     /// The first two bytes of the literals that have under four.
@@ -54,7 +54,7 @@ fn opening(head: u64) -> u64 {
 }
 
 impl Finder {
-    /// No literal is empty.
+    /// No literal is empty, and no two are the same.
     pub fn new(literals: &[&str]) -> Finder {
         let mut starts = Starts(vec![0; (literals.len() * BITS_PER_LITERAL / 64).next_power_of_two()].into());
         let mut pairs: Option<Box<[u64; 1024]>> = None;
@@ -62,14 +62,14 @@ impl Finder {
             |pair: u64| pairs.get_or_insert_with(|| Box::new([0; _]))[pair as usize / 64] |= 1 << (pair % 64);
         for literal in literals {
             let head = head(literal.as_bytes());
+            starts.insert(head);
             match literal.len() {
                 1 => (0..=0xff).for_each(|second| add_pair(head | second << 8)),
                 2 | 3 => add_pair(first(2, head)),
-                _ => [opening(head), head].into_iter().for_each(|bytes| starts.insert(bytes)),
+                _ => starts.insert(opening(head)),
             }
         }
-        let trie = NFA::builder().prefilter(false).build(literals).expect("limits on rules keep the trie addressable");
-        Finder { trie, starts, pairs }
+        Finder { trie: Trie::new(literals), starts, pairs }
     }
 
     /// Gives `found` each literal's number with the offsets where it starts and ends.
@@ -89,26 +89,13 @@ impl Finder {
     #[inline(always)]
     fn may_start(&self, head: u64) -> bool {
         let pair = first(2, head);
-        self.pairs.as_ref().is_some_and(|pairs| pairs[pair as usize / 64] >> (pair % 64) & 1 != 0)
-            || self.starts.has(opening(head))
-                && (4..=8).fold(false, |any, count| any | self.starts.has(first(count, head)))
+        let has_any = |counts: Range<usize>| counts.fold(false, |any, count| any | self.starts.has(first(count, head)));
+        self.pairs.as_ref().is_some_and(|pairs| pairs[pair as usize / 64] >> (pair % 64) & 1 != 0) && has_any(1..4)
+            || self.starts.has(opening(head)) && has_any(4..9)
     }
 
     #[inline(never)]
     fn walk(&self, text: &[u8], start: usize, found: &mut impl FnMut(usize, usize, usize)) {
-        let Ok(mut state) = self.trie.start_state(Anchored::Yes) else { return };
-        for (length, &byte) in (1..).zip(&text[start..]) {
-            state = self.trie.next_state(Anchored::Yes, state, byte);
-            if self.trie.is_dead(state) {
-                return;
-            }
-            if self.trie.is_match(state) {
-                // A state also lists the shorter literals that end there; those are found from their own starts.
-                let mut literals = (0..self.trie.match_len(state)).map(|nth| self.trie.match_pattern(state, nth));
-                if let Some(literal) = literals.find(|&literal| self.trie.pattern_len(literal) == length) {
-                    found(literal.as_usize(), start, start + length);
-                }
-            }
-        }
+        self.trie.prefixes(&text[start..], |literal, length| found(literal, start, start + length));
     }
 }

@@ -33,7 +33,9 @@ impl KeywordScreen {
         text.extend(record.iter().map(without_case));
         let next = |from: usize| self.searcher.find_in(&*text, (from..text.len()).into()).map(|found| found.start());
         std::iter::successors(next(0), |at| next(at + 1)).any(|at| {
-            let is_here = |(stretch, start): &(Vec<u8>, usize)| at >= *start && text[at - start..].starts_with(stretch);
+            let is_here = |(stretch, start): &(Vec<u8>, usize)| {
+                at >= *start && text[at - start] == stretch[0] && text[at - start..].starts_with(stretch)
+            };
             self.escapes_a_character(&text[at..]) || self.stretches.iter().any(is_here)
         })
     }

@@ -13,6 +13,7 @@ const SHORT_KEY_BYTES: usize = 256;
 const SEEN_ONCE: usize = 1024;
 
 /// Where a key and its findings are in the memo's two lists.
+#[derive(Clone, Default)]
 struct Entry {
     hash: u32,
     key: Range<u32>,
@@ -23,6 +24,8 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Memo {
     entries: HashTable<Entry>,
+    /// Events come in runs, and then this spares a look-up.
+    last: Option<Entry>,
     keys: Vec<u8>,
     found: Vec<u32>,
     hasher: RandomState,
@@ -45,23 +48,27 @@ fn widened(hash: u32) -> u64 {
 }
 
 impl Memo {
-    /// What `search` finds, now or when `key` came before. Adds to `bytes` what is spent on remembering it.
+    /// What `search` finds, now or when `key` came before, perhaps with repeats. Adds to `bytes` what is spent on remembering it.
     #[inline]
     pub fn get(&mut self, key: &[u8], bytes: &Cell<usize>, search: impl FnOnce(&mut Vec<u32>)) -> &[u32] {
+        if let Some(last) = self.last.clone().filter(|last| part(&self.keys, &last.key) == key) {
+            return part(&self.found, &last.found);
+        }
         let hash = self.hasher.hash_one(key) as u32;
         let is_key = |entry: &Entry| entry.hash == hash && part(&self.keys, &entry.key) == key;
         if let Some(entry) = self.entries.find(widened(hash), is_key) {
+            self.last = Some(entry.clone());
             return part(&self.found, &entry.found);
         }
         self.fresh.clear();
         search(&mut self.fresh);
-        self.fresh.sort_unstable();
-        self.fresh.dedup();
         let mut came_before = || {
             self.seen_once.resize(SEEN_ONCE, 0);
             std::mem::replace(&mut self.seen_once[hash as usize % SEEN_ONCE], hash) == hash
         };
         if key.len() <= SHORT_KEY_BYTES || key.len() <= MAX_KEY_BYTES && came_before() {
+            self.fresh.sort_unstable();
+            self.fresh.dedup();
             // Lists and tables grow by doubling.
             bytes.update(|bytes| bytes + (key.len() + self.fresh.len() * 4 + size_of::<Entry>()) * 2);
             let entry = Entry { hash, key: append(&mut self.keys, key), found: append(&mut self.found, &self.fresh) };

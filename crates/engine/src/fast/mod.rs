@@ -11,11 +11,12 @@ mod keywords;
 mod literals;
 mod memo;
 mod plan;
+mod trie;
 
 use std::sync::OnceLock;
 
 use indexmap::IndexMap;
-use squelch_events::{Event, Schema};
+use squelch_events::{Event, FieldSet, Schema};
 use squelch_records::LogSource;
 use squelch_rules::Condition;
 
@@ -54,6 +55,7 @@ struct Stop<'a> {
     group: usize,
     plan: &'a Plan,
     binding: Binding,
+    triggers: FieldSet,
 }
 
 pub(crate) struct Matcher<'a> {
@@ -87,7 +89,9 @@ impl<'a> Matcher<'a> {
         for stop in route {
             let scratch = self.scratch[stop.group].get_or_insert_with(|| Scratch::new(stop.plan));
             let cached = scratch.cached_bytes();
-            event.readings().for_each(|reading| stop.plan.find(stop.binding.bind(reading), scratch, matched));
+            event
+                .readings()
+                .for_each(|reading| stop.plan.find(stop.binding.bind(reading), &stop.triggers, scratch, matched));
             cache_grew |= cached >> 16 != scratch.cached_bytes() >> 16;
         }
         matched.sort_unstable();
@@ -104,7 +108,8 @@ fn route<'a>(groups: &'a Groups, schema: &Schema, event: Event) -> Vec<Stop<'a>>
         (source.is_some() || logsource.is_any()).then(|| {
             let plan = group.plan.get_or_init(|| Plan::new(&group.rules));
             let names = plan.indexed_fields().chain(group.rules.iter().flat_map(|(_, condition)| condition.fields()));
-            Stop { group: index, plan, binding: Binding::new(schema, source, names) }
+            let binding = Binding::new(schema, source, names);
+            Stop { group: index, plan, triggers: plan.triggers(&binding), binding }
         })
     };
     groups.0.iter().enumerate().filter_map(stop).collect()

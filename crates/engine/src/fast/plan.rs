@@ -4,14 +4,14 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use squelch_events::Value;
+use squelch_events::{FieldSet, Value};
 use squelch_rules::{Clause, Condition, Pattern, Position, Test, plainer_spelling};
 
 use super::index::Index;
 use super::keywords::KeywordScreen;
 use super::literals::{Required, commonness};
 use super::memo::Memo;
-use crate::{Bound, clause_holds};
+use crate::{Binding, Bound, clause_holds};
 
 enum Node {
     All(Vec<Node>),
@@ -40,9 +40,11 @@ pub(super) struct Plan {
     rules: Vec<(usize, Node)>,
     /// `None` is the keyword search.
     fields: IndexMap<Option<String>, Index>,
-    /// For each leaf, the rules that it triggers.
-    triggered: Vec<Vec<usize>>,
+    /// For each leaf, its rule, if it is among that rule's triggers.
+    triggered: Vec<Option<u32>>,
     trigger_fields: Vec<usize>,
+    /// The position of the keyword search, if it triggers rules.
+    trigger_keywords: Option<usize>,
     untriggered: Vec<usize>,
     keyword_screen: Option<KeywordScreen>,
 }
@@ -55,7 +57,7 @@ impl Plan {
             plan.rules.push((*rule, node));
             match trigger {
                 Some(trigger) => trigger.leaves.into_iter().for_each(|(leaf, field)| {
-                    plan.triggered[leaf as usize].push(position);
+                    plan.triggered[leaf as usize] = Some(position as u32);
                     plan.trigger_fields.push(field);
                 }),
                 None => plan.untriggered.push(position),
@@ -63,6 +65,8 @@ impl Plan {
         }
         plan.trigger_fields.sort_unstable();
         plan.trigger_fields.dedup();
+        plan.trigger_keywords =
+            plan.trigger_fields.extract_if(.., |&mut field| plan.fields.keys()[field].is_none()).next();
         plan.keyword_screen = plan.fields.get(&None::<String>).and_then(|index| KeywordScreen::new(index.literals()));
         plan
     }
@@ -101,7 +105,7 @@ impl Plan {
                 let weight = if clause.tests.iter().all(is_whole) { 0.2 } else { 1.0 };
                 let commonness = weight * required.iter().map(|required| commonness(required.literals())).sum::<f64>();
                 let leaf = self.triggered.len() as u32;
-                self.triggered.push(Vec::new());
+                self.triggered.push(None);
                 let entry = self.fields.entry(clause.field.clone());
                 let field = entry.index();
                 entry.or_default().add(leaf, clause, required);
@@ -115,13 +119,17 @@ impl Plan {
         self.fields.keys().map(|name| name.as_deref().unwrap_or_default())
     }
 
+    /// The fields whose search triggers rules.
+    pub fn triggers(&self, binding: &Binding) -> FieldSet {
+        FieldSet::new(self.trigger_fields.iter().map(|&field| (field, binding.field_at(field))))
+    }
+
     /// Adds the rules that match `event` to `matched`.
-    pub fn find(&self, event: Bound, scratch: &mut Scratch, matched: &mut Vec<usize>) {
+    pub fn find(&self, event: Bound, triggers: &FieldSet, scratch: &mut Scratch, matched: &mut Vec<usize>) {
         scratch.event += 1;
         scratch.candidates.clone_from(&self.untriggered);
-        for &field in &self.trigger_fields {
-            self.search(field, event, scratch);
-        }
+        event.event.for_each_present(triggers, |field| self.search(field, event, scratch));
+        self.trigger_keywords.into_iter().for_each(|field| self.search(field, event, scratch));
         while let Some(position) = scratch.candidates.pop() {
             let (rule, node) = &self.rules[position];
             if self.holds(node, event, scratch) {
@@ -166,15 +174,15 @@ impl Plan {
             });
             for &leaf in leaves {
                 scratch.holding[leaf as usize] = scratch.event;
-                for &rule in &self.triggered[leaf as usize] {
-                    if std::mem::replace(&mut scratch.queued[rule], scratch.event) != scratch.event {
-                        scratch.candidates.push(rule);
-                    }
+                if let Some(rule) = self.triggered[leaf as usize].map(|rule| rule as usize)
+                    && std::mem::replace(&mut scratch.queued[rule], scratch.event) != scratch.event
+                {
+                    scratch.candidates.push(rule);
                 }
             }
         };
         match name {
-            Some(_) => _ = event.event.for_each_value(event.field_at(field), mark),
+            Some(_) => _ = event.event.for_each_value(event.binding.field_at(field), mark),
             None => event.event.for_each_scalar(mark),
         }
     }

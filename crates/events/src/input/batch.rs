@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use squelch_records::Source;
 
-use super::{Problem, Problems, csv, evtx, json_text};
+use super::{Problem, Problems, csv, evtx, json_text, lines};
 
 /// Some records of one file, not yet parsed.
 pub struct Batch {
@@ -11,7 +11,7 @@ pub struct Batch {
 }
 
 pub(super) enum Content {
-    Lines { text: Vec<u8>, first_line: u64 },
+    Lines(lines::Lines),
     Elements(json_text::Elements),
     Rows(csv::Rows),
     Chunks(evtx::Chunks),
@@ -29,13 +29,12 @@ impl Batch {
 
     /// Gives `visit` each line as it stands. Returns the lines that could not be read or that `visit` refused.
     pub fn for_each_line(self, mut visit: impl FnMut(&[u8]) -> Result<(), String>) -> Problems {
-        let Content::Lines { text, first_line } = &self.content else { return self.for_each(|_, json| visit(json)) };
-        let (mut problems, mut start) = (Problems::default(), 0);
-        for (number, end) in (*first_line..).zip(memchr::memchr_iter(b'\n', text).chain([text.len()])) {
-            if let Err(message) = visit(&text[start..end]) {
+        let Content::Lines(lines) = &self.content else { return self.for_each(|_, json| visit(json)) };
+        let mut problems = Problems::default();
+        for (number, line) in lines.iter() {
+            if let Err(message) = visit(line) {
                 problems.add(Problem { file: self.file.clone(), record: Some(number), message });
             }
-            start = end + 1;
         }
         problems
     }
@@ -51,7 +50,7 @@ impl Batch {
             }
         };
         match self.content {
-            Content::Lines { text, first_line } => json_text::visit_lines(&text, first_line, &mut record),
+            Content::Lines(lines) => json_text::visit_lines(&lines, &mut record),
             Content::Elements(elements) => elements.visit(&mut record),
             Content::Rows(rows) => rows.visit(&mut record),
             Content::Chunks(chunks) => chunks.visit(&mut record),

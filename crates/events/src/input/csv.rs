@@ -1,7 +1,7 @@
 //! CSV as people save it: any common separator, titles above the header, empty rows.
 
 use std::cmp::Reverse;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::mem;
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use memchr::memchr_iter;
 
 use super::batch::{Content, Visit};
 use super::{BATCH_BYTES, MAX_RECORD_BYTES, Sink, too_long};
+use crate::json::{lossy, write_string};
 
 /// Read after the file. The CSV reader accepts a quote that is never closed; this shows up inside that cell.
 const END_MARK: &[u8] = b"\n\0end\0";
@@ -174,7 +175,7 @@ impl Rows {
                 match keys.get(column) {
                     Some(key) => {
                         json.extend_from_slice(&key[usize::from(json.len() == 1)..]);
-                        write_string(&mut json, cell);
+                        write_string(&mut json, &lossy(cell));
                     }
                     None => fits = false,
                 }
@@ -201,12 +202,7 @@ fn without_padding(cell: &[u8]) -> &[u8] {
 
 fn json_key(name: &[u8]) -> Vec<u8> {
     let mut key = vec![b','];
-    write_string(&mut key, name);
+    write_string(&mut key, &lossy(name));
     key.push(b':');
     key
-}
-
-fn write_string(json: &mut impl Write, cell: &[u8]) {
-    let text = str::from_utf8(cell).map_or_else(|_| String::from_utf8_lossy(cell), Into::into);
-    serde_json::to_writer(json, &text).expect("writing to memory cannot fail");
 }

@@ -3,9 +3,10 @@
 use std::io::{self, Read};
 use std::mem;
 
-use memchr::{memchr, memchr_iter, memchr3, memrchr};
+use memchr::{memchr, memchr2};
 
 use super::batch::{Content, Visit};
+use super::lines::{self, Lines};
 use super::{BATCH_BYTES, MAX_RECORD_BYTES, Sink, too_long};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -49,50 +50,16 @@ fn after_records_key(text: &[u8]) -> Option<&[u8]> {
 
 pub(super) fn read(layout: Layout, text: &mut dyn Read, sink: &mut Sink) -> io::Result<()> {
     match layout {
-        Layout::Lines => read_lines(text, sink),
+        Layout::Lines => lines::read(text, sink),
         Layout::Document => read_document(text, sink),
     }
 }
 
-fn read_lines(stream: &mut dyn Read, sink: &mut Sink) -> io::Result<()> {
-    let mut text = Vec::new();
-    let mut first_line = 1;
-    let mut skipping = false;
-    loop {
-        let carried = text.len();
-        text.reserve(BATCH_BYTES);
-        let read = stream.take(BATCH_BYTES as u64).read_to_end(&mut text);
-        let ended = !matches!(read, Ok(BATCH_BYTES));
-        if skipping {
-            // The line's end stays, as an empty line, so that later lines keep their numbers.
-            let line_end = memchr(b'\n', &text);
-            skipping = line_end.is_none();
-            text.drain(..line_end.unwrap_or(text.len()));
-        }
-        let end = if ended { Some(text.len()) } else { memrchr(b'\n', &text[carried..]).map(|at| carried + at + 1) };
-        if let Some(end) = end {
-            let rest = text.split_off(end);
-            let lines = memchr_iter(b'\n', &text).count() as u64;
-            sink.send(Content::Lines { text: mem::replace(&mut text, rest), first_line })?;
-            first_line += lines;
-        } else if text.len() > MAX_RECORD_BYTES {
-            sink.problem(Some(first_line), too_long())?;
-            text.clear();
-            skipping = true;
-        }
-        if ended {
-            return read.map(drop);
-        }
-    }
-}
-
-pub(super) fn visit_lines(text: &[u8], first_line: u64, visit: Visit) {
+pub(super) fn visit_lines(lines: &Lines, visit: Visit) {
     let run_together = memchr::memmem::Finder::new(b"}{\"");
-    let mut start = 0;
-    for (number, end) in (first_line..).zip(memchr_iter(b'\n', text).chain([text.len()])) {
+    for (number, line) in lines.iter() {
         // Joined files leave a byte order mark in the middle, and DOS tools an end-of-file mark.
-        let line = text[start..end].strip_prefix(BOM).unwrap_or(&text[start..end]).trim_ascii();
-        start = end + 1;
+        let line = line.strip_prefix(BOM).unwrap_or(line).trim_ascii();
         if (opens_list(line) && line != b"[") || run_together.find(line).is_some() {
             let mut splitter = Splitter::default();
             splitter.feed(line);
@@ -192,9 +159,12 @@ impl Splitter {
     fn string<'a>(&mut self, text: &'a [u8]) -> &'a [u8] {
         let mut end = 1;
         if !mem::take(&mut self.escaped) {
-            end = memchr3(b'"', b'\\', b'\n', text).map_or(text.len(), |at| at + usize::from(text[at] != b'\n'));
-            self.in_string = text[end - 1] != b'"';
-            self.escaped = text[end - 1] == b'\\';
+            end = memchr2(b'"', b'\n', text).unwrap_or(text.len());
+            let escapes = text[..end].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+            match text.get(end) {
+                Some(b'"') => (end, self.in_string) = (end + 1, escapes),
+                _ => self.escaped = escapes,
+            }
         }
         self.record.extend_from_slice(&text[..end]);
         &text[end..]

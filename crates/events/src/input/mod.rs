@@ -7,6 +7,7 @@ mod evtx;
 mod expansion;
 mod foreign;
 mod json_text;
+mod lines;
 
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};

@@ -64,7 +64,18 @@ impl Line<'_> {
     }
 }
 
-fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+/// Adds `text` to `json` as a string.
+pub fn write_string(json: &mut Vec<u8>, text: &str) {
+    // With no early exit this takes many bytes at a time, and most values need no escape.
+    if text.bytes().fold(false, |any, byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        return serde_json::to_writer(json, text).expect("memory takes any text");
+    }
+    json.push(b'"');
+    json.extend_from_slice(text.as_bytes());
+    json.push(b'"');
+}
+
+pub(crate) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     // The strict check is much faster on the usual, valid text.
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
@@ -222,6 +233,13 @@ mod tests {
             if let Some(parsed) = record.parse::<Json>().ok().filter(|parsed| leaves(parsed).len() >= tokens.len()) {
                 prop_assert_eq!(tokens, Vec::from_iter(leaves(&parsed).into_iter().map(Some)));
             }
+        }
+
+        #[test]
+        fn a_string_is_written_as_serde_json_does(text in TEXT) {
+            let mut json = Vec::new();
+            write_string(&mut json, &text);
+            prop_assert_eq!(json, serde_json::to_vec(&text).unwrap());
         }
 
         #[test]

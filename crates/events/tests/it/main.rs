@@ -139,6 +139,18 @@ fn records_that_straddle_batches_are_whole() {
 }
 
 #[test]
+fn lines_of_any_length_keep_their_text_and_numbers() {
+    // Buffers are used again, so a short batch must not show what a longer one left behind.
+    let lengths = [0, 3, 600 << 10, 1, 300 << 10, 1500 << 10, 7, 511 << 10].into_iter().cycle().take(24);
+    let events = Vec::from_iter(lengths.map(|length| json!({"A": "x".repeat(length)})));
+    let lines = Vec::from_iter(events.iter().map(Value::to_string)).join("\n\n");
+    assert!(read(format!("{{\"B\":1}}\n{lines}")).0[1..] == Vec::from_iter((2..).step_by(2).zip(events)));
+
+    let endless = format!("{{\"A\":1}}\n{{\"A\":\"{}", "x".repeat(2 * MAX_RECORD_BYTES + (2 << 20)));
+    assert_eq!(numbers(endless), (vec![1], vec!["2: the record is longer than the limit of 16 MB".into()]));
+}
+
+#[test]
 fn csv_may_have_titles_and_empty_rows() {
     for (above, line_break) in
         [("Export,,\n,,\n", "\n"), ("#TYPE Event\n\n", "\r\n"), ("sep=,\nMade on 1 March, by hand\n", "\n")]
