@@ -121,12 +121,13 @@ impl History {
 
     /// Mines again each time the evidence has grown by a fifth and has something new, so that the cost stays in step.
     pub fn mine_if_due(&mut self, rule: &str, describer: &Describer, bar: Bar) {
-        let has_grown = self.described.len() >= self.next_mining.max(bar.trials);
-        if self.is_settled || !has_grown || self.all.trials.len() < bar.trials {
+        if self.described.len() < self.next_mining.max(bar.trials) || self.all.trials.len() < bar.trials {
             return;
         }
-        self.is_settled = true;
         self.next_mining = self.described.len() + self.described.len() / 5 + 5;
+        if std::mem::replace(&mut self.is_settled, true) {
+            return;
+        }
         let mut hosts = IndexMap::<Key, ()>::new();
         let benign = Vec::from_iter(self.described.iter().filter_map(|Review { subject, .. }| {
             Some((subject.description.as_ref()?, hosts.insert_full(subject.place_key, ()).0 as u64))
