@@ -99,25 +99,31 @@ impl Site {
     pub fn import(&self, paths: &[PathBuf]) -> Result<(Receipt, Problems)> {
         let new_worker = || {
             |batch: Batch| {
-                let (file, mut text) = (batch.file().clone(), Vec::new());
+                let (file, span, mut text) = (batch.file().clone(), batch.span(), Vec::new());
                 let problems = batch.for_each_line(|line| {
                     text.extend(line.iter().chain(b"\n"));
                     Ok(())
                 });
-                text.pop();
-                (file, text, problems)
+                text.truncate(
+                    span.as_ref().map_or(text.len().saturating_sub(1), |span| (span.end - span.start) as usize),
+                );
+                (file, span, text, problems)
             }
         };
         let (mut receipt, mut problems) = (Receipt::default(), Problems::default());
         let (mut name, mut mark, mut offset) = (Arc::<str>::default(), String::new(), 0);
-        squelch_events::read_lines(paths, new_worker, |(file, text, unread)| {
+        squelch_events::read_lines(paths, new_worker, |(file, span, text, unread)| {
             problems.merge(unread);
             if file != name {
-                mark = mark_of(Path::new(&*file), &[&text[..], b"\n"].concat()).unwrap_or_default();
-                (name, offset) = (file, 0);
+                (name, mark, offset) = (file, String::new(), 0);
             }
-            let (from, start) = (self.read_so_far(&mark).map_err(io::Error::other)?, offset);
-            offset += text.len() as u64;
+            if mark.is_empty() {
+                mark = mark_of(Path::new(&*name), &[&text[..], b"\n"].concat()).unwrap_or_default();
+            }
+            // A follower keeps its mark in bytes of the file, some of which never get here.
+            let (from, start) =
+                (self.read_so_far(&mark).map_err(io::Error::other)?, span.map_or(offset, |span| span.start));
+            offset = start + text.len() as u64;
             if from < offset && !mark.is_empty() {
                 let (new, advance) =
                     (&text[from.saturating_sub(start) as usize..], Advance { mark: &mark, from, to: offset });

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::Arc;
 
 use squelch_records::Source;
@@ -25,6 +26,11 @@ impl Batch {
     /// The file that the records are from.
     pub fn file(&self) -> &Arc<str> {
         &self.file
+    }
+
+    /// The bytes of the unpacked file that these lines are, line feeds included. UTF-16 counts as UTF-8.
+    pub fn span(&self) -> Option<Range<u64>> {
+        if let Content::Lines(lines) = &self.content { Some(lines.span.clone()) } else { None }
     }
 
     /// Gives `visit` each line as it stands. Returns the lines that could not be read or that `visit` refused.

@@ -10,7 +10,7 @@ use flate2::read::MultiGzDecoder;
 use walkdir::WalkDir;
 
 use super::expansion::{Allowance, after_hole, watched, without_filler};
-use super::{Batch, Inputs, Sink, Wanted, csv, evtx, foreign, json_text};
+use super::{BOM, Batch, Inputs, Sink, Wanted, csv, evtx, foreign, json_text, lines};
 
 /// Layers of compression and archives. The limit stops an archive that contains itself.
 const MAX_LAYERS: usize = 4;
@@ -142,8 +142,10 @@ impl Walk<'_> {
                 evtx::read(&mut stream, &mut self.sink(entry.name))
             }
             magic if is_tar(magic) => self.tar(&mut entry.packed(stream), entry),
-            [0, 0, ..] if entry.must_be_a_log() => self.text(&mut after_hole(stream)?, entry),
-            _ => self.text(&mut stream, entry),
+            [0, 0, ..] if entry.must_be_a_log() => {
+                after_hole(stream).and_then(|(mut log, hole)| self.text(&mut log, hole, entry))
+            }
+            magic => self.text(&mut stream, if magic.starts_with(BOM) { BOM.len() as u64 } else { 0 }, entry),
         }
     }
 
@@ -206,7 +208,8 @@ impl Walk<'_> {
         self.report(&name, read)
     }
 
-    fn text(&mut self, stream: &mut dyn Read, entry: Entry) -> io::Result<()> {
+    /// `start` is where in the file its first line is.
+    fn text(&mut self, stream: &mut dyn Read, start: u64, entry: Entry) -> io::Result<()> {
         let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(stream);
         let (mut head, mut rest) = peek(&mut decoded, HEAD_BYTES);
         let must_be_a_log = entry.must_be_a_log();
@@ -231,7 +234,10 @@ impl Walk<'_> {
         };
         if let Some(layout) = layout {
             self.inputs.files += 1;
-            json_text::read(layout, &mut text, &mut self.sink(entry.name))
+            match layout {
+                json_text::Layout::Lines => lines::read(&mut text, start, &mut self.sink(entry.name)),
+                json_text::Layout::Document => json_text::read_document(&mut text, &mut self.sink(entry.name)),
+            }
         } else if !must_be_a_log {
             self.inputs.skipped_files.push(entry.name.to_owned());
             Ok(())

@@ -75,20 +75,20 @@ pub(super) fn without_filler(text: impl Read) -> impl Read {
     })
 }
 
-/// `log` without the NULs at its start. `copytruncate` leaves those when the writer keeps its place in the file.
-pub(super) fn after_hole(log: impl Read) -> io::Result<impl Read> {
+/// `log` without the NULs at its start, and their number. `copytruncate` leaves those when the writer keeps its place.
+pub(super) fn after_hole(log: impl Read) -> io::Result<(impl Read, u64)> {
     let mut log = BufReader::with_capacity(64 << 10, log);
-    let mut left = MAX_FILLER_BYTES as u64 * HOLE_DISCOUNT as u64;
+    let mut skipped = 0;
     loop {
         let piece = log.fill_buf()?;
         let length = piece.len();
         if piece.iter().fold(0, |bits, byte| bits | byte) != 0 {
             let hole = piece.iter().take_while(|&&byte| byte == 0).count();
             log.consume(hole);
-            return Ok(log);
+            return Ok((log, skipped + hole as u64));
         }
-        left = left.saturating_sub(length as u64);
-        if length == 0 || left == 0 {
+        skipped += length as u64;
+        if length == 0 || skipped >= MAX_FILLER_BYTES as u64 * HOLE_DISCOUNT as u64 {
             return Err(io::Error::other("it holds nothing but NUL bytes, or starts with 4 GB of them"));
         }
         log.consume(length);

@@ -6,10 +6,8 @@ use std::mem;
 use memchr::{memchr, memchr2};
 
 use super::batch::{Content, Visit};
-use super::lines::{self, Lines};
-use super::{BATCH_BYTES, MAX_RECORD_BYTES, Sink, too_long};
-
-const BOM: &[u8] = "\u{feff}".as_bytes();
+use super::lines::Lines;
+use super::{BATCH_BYTES, BOM, MAX_RECORD_BYTES, Sink, too_long};
 
 #[derive(Clone, Copy)]
 pub(super) enum Layout {
@@ -48,13 +46,6 @@ fn after_records_key(text: &[u8]) -> Option<&[u8]> {
         .try_fold(text, |rest, token| Some(rest.strip_prefix(token)?.trim_ascii_start()))
 }
 
-pub(super) fn read(layout: Layout, text: &mut dyn Read, sink: &mut Sink) -> io::Result<()> {
-    match layout {
-        Layout::Lines => lines::read(text, sink),
-        Layout::Document => read_document(text, sink),
-    }
-}
-
 pub(super) fn visit_lines(lines: &Lines, visit: Visit) {
     let run_together = memchr::memmem::Finder::new(b"}{\"");
     for (number, line) in lines.iter() {
@@ -71,7 +62,7 @@ pub(super) fn visit_lines(lines: &Lines, visit: Visit) {
     }
 }
 
-fn read_document(stream: &mut dyn Read, sink: &mut Sink) -> io::Result<()> {
+pub(super) fn read_document(stream: &mut dyn Read, sink: &mut Sink) -> io::Result<()> {
     let mut splitter = Splitter::default();
     let mut piece = Vec::with_capacity(BATCH_BYTES);
     loop {

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::mem;
+use std::ops::Range;
 
 use crossbeam_channel::{Sender, bounded};
 use memchr::memchr_iter;
@@ -17,6 +18,7 @@ pub(super) struct Lines {
     buffer: Vec<u8>,
     ends: Vec<u32>,
     first_number: u64,
+    pub(super) span: Range<u64>,
     /// A buffer goes back to the reader, since a new one would have to be cleared.
     spares: Sender<Vec<u8>>,
 }
@@ -39,13 +41,15 @@ impl Drop for Lines {
     }
 }
 
-pub(super) fn read(stream: &mut dyn Read, sink: &mut Sink) -> io::Result<()> {
+/// `position` is where in its file the stream starts.
+pub(super) fn read(stream: &mut dyn Read, mut position: u64, sink: &mut Sink) -> io::Result<()> {
     let (spares, returned) = bounded::<Vec<u8>>(SPARE_BUFFERS);
     let (mut buffer, mut filled) = (Vec::new(), 0);
     let (mut first_number, mut is_skipping) = (1, false);
     loop {
         let carried = filled;
         let has_more = fill(stream, &mut buffer, &mut filled);
+        position += (filled - carried) as u64;
         let has_ended = !matches!(has_more, Ok(true));
         let mut ends = Vec::from_iter(memchr_iter(b'\n', &buffer[carried..filled]).map(|at| (carried + at) as u32));
         ends.extend(has_ended.then_some(filled as u32));
@@ -58,8 +62,10 @@ pub(super) fn read(stream: &mut dyn Read, sink: &mut Sink) -> io::Result<()> {
             let mut next = returned.try_recv().unwrap_or_default();
             next.resize(next.len().max(rest.len()), 0);
             next[..rest.len()].copy_from_slice(rest);
+            let span = position - filled as u64..position - rest.len() as u64;
             filled = rest.len();
-            let lines = Lines { buffer: mem::replace(&mut buffer, next), ends, first_number, spares: spares.clone() };
+            let lines =
+                Lines { buffer: mem::replace(&mut buffer, next), ends, first_number, span, spares: spares.clone() };
             first_number += lines.ends.len() as u64;
             sink.send(Content::Lines(lines))?;
         } else if is_skipping || filled > MAX_RECORD_BYTES {

@@ -26,6 +26,8 @@ pub const MAX_RECORD_BYTES: usize = 16 << 20;
 /// Large enough to amortise a hand-over between threads, small enough to stay in the cache.
 const BATCH_BYTES: usize = 512 << 10;
 
+const BOM: &[u8] = "\u{feff}".as_bytes();
+
 /// Something that could not be read. Reading goes on after it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {

@@ -50,6 +50,33 @@ fn an_import_takes_only_what_is_new() {
 }
 
 #[test]
+fn an_import_and_a_follower_agree_on_their_place_to_the_byte() {
+    let too_long = format!("{}{}\n", numbered(9_000), "x".repeat(17 << 20));
+    for (start, requests) in [("", 0), ("\u{feff}", 0), ("\0\0\0\0\0", 0), (&too_long, 1)] {
+        let fixture = Fixture::new("");
+        let path = fixture.path("access.log");
+        let padded = |number| format!("{}#{}\n", numbered(number), "-".repeat(100_000));
+        append(&fixture, "access.log", &(start.to_owned() + &String::from_iter((0..20).map(padded))));
+        let import = || fixture.site.import(std::slice::from_ref(&path)).unwrap().0;
+        assert_eq!(import().requests, 20 + requests);
+        assert_eq!(fixture.site.follow(&path).unwrap(), None);
+        append(&fixture, "access.log", &numbered(20));
+        follow(&fixture);
+        append(&fixture, "access.log", &numbered(21));
+        assert_eq!(import().requests, 1);
+        assert!(fixture.requests().iter().all(|request| request.origin == "203.0.113.1"));
+    }
+}
+
+#[test]
+fn an_import_reads_on_after_any_length_of_remarks() {
+    let fixture = Fixture::new("");
+    append(&fixture, "access.log", &("# A remark\n".repeat(100_000) + &numbered(1)));
+    let import = || fixture.site.import(&[fixture.path("access.log")]).unwrap().0.requests;
+    assert_eq!([import(), import()], [1, 0]);
+}
+
+#[test]
 fn files_that_start_alike_are_told_apart_and_a_rotated_one_is_known() {
     let fixture = Fixture::new("");
     let import = |name| fixture.site.import(&[fixture.path(name)]).unwrap().0.requests;
