@@ -19,7 +19,7 @@ pub use alerts::{AlertFormat, ReadAlert, UnknownSeverities};
 pub use csv_alerts::CsvAlerts;
 pub use event::{Event, Reader, Reading};
 pub use input::{Batch, Inputs, MAX_RECORD_BYTES, Problem, Problems, read, read_lines};
-pub use json::{Line, Value, to_raw, write_string};
+pub use json::{Line, Value, lossy, to_raw, write_string};
 pub use layout::{Layout, Sign, Stored};
 pub use mapping::{Mapping, SourceDefinition};
 pub use replace::{Draft, replace_file};

@@ -13,7 +13,7 @@ const SHORT_KEY_BYTES: usize = 256;
 const SEEN_ONCE: usize = 1024;
 
 /// Where a key and its findings are in the memo's two lists.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Entry {
     hash: u32,
     key: Range<u32>,
@@ -48,7 +48,8 @@ fn widened(hash: u32) -> u64 {
 }
 
 impl Memo {
-    /// What `search` finds, now or when `key` came before, perhaps with repeats. Adds to `bytes` what is spent on remembering it.
+    /// What `search` finds, now or when `key` came before, perhaps with repeats. Adds to `bytes` what is spent on
+    /// remembering it.
     #[inline]
     pub fn get(&mut self, key: &[u8], bytes: &Cell<usize>, search: impl FnOnce(&mut Vec<u32>)) -> &[u32] {
         if let Some(last) = self.last.clone().filter(|last| part(&self.keys, &last.key) == key) {

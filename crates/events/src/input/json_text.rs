@@ -8,6 +8,7 @@ use memchr::{memchr, memchr2};
 use super::batch::{Content, Visit};
 use super::lines::Lines;
 use super::{BATCH_BYTES, BOM, MAX_RECORD_BYTES, Sink, too_long};
+use crate::json::escapes_next;
 
 #[derive(Clone, Copy)]
 pub(super) enum Layout {
@@ -151,7 +152,7 @@ impl Splitter {
         let mut end = 1;
         if !mem::take(&mut self.escaped) {
             end = memchr2(b'"', b'\n', text).unwrap_or(text.len());
-            let escapes = text[..end].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+            let escapes = escapes_next(&text[..end]);
             match text.get(end) {
                 Some(b'"') => (end, self.in_string) = (end + 1, escapes),
                 _ => self.escaped = escapes,

@@ -35,9 +35,8 @@ impl<'a> Value<'a> {
             [b'"', text @ .., b'"'] => (text, text),
             other => (other, &[][..]),
         };
-        let is_escape = |at: &usize| text[..*at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0;
         let mut start = 0;
-        let ends = BREAK.find_iter(searched).filter(is_escape).chain([text.len()]);
+        let ends = BREAK.find_iter(searched).filter(|&at| !escapes_next(&text[..at])).chain([text.len()]);
         ends.map(move |end| Line(&text[std::mem::replace(&mut start, end + 2)..end]))
     }
 
@@ -75,7 +74,13 @@ pub fn write_string(json: &mut Vec<u8>, text: &str) {
     json.push(b'"');
 }
 
-pub(crate) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+/// Whether the byte after this part of a string is escaped.
+pub(crate) fn escapes_next(text: &[u8]) -> bool {
+    text.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
+}
+
+/// `bytes` as text, with U+FFFD for what is not UTF-8.
+pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     // The strict check is much faster on the usual, valid text.
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }

@@ -98,7 +98,7 @@ fn logsource(root: &Node) -> Result<LogSource, Fault> {
     for (key, value) in node.entries() {
         let name = key.text().unwrap_or_default();
         // Either slip would silently widen the rule to other logs.
-        match KEYS.contains(&name).then_some(name).or_else(|| crate::nearest(name, KEYS)) {
+        match crate::nearest(name, KEYS) {
             Some(meant) if meant != name => {
                 return Err(Fault::new(
                     "unknown-key",

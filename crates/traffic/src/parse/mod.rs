@@ -127,7 +127,7 @@ pub(crate) fn is_remark(line: &str) -> bool {
 pub(crate) fn clean(line: &[u8]) -> Cow<'_, str> {
     let line = &line[line.iter().take_while(|&&byte| byte == 0).count()..];
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
-    let text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
+    let text = squelch_events::lossy(line);
     // Only a program that colours its output, such as `docker compose logs`, can start a line so.
     if text.starts_with("\x1b[") { without_colours(&text).into() } else { text }
 }

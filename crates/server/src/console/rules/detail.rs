@@ -49,7 +49,8 @@ pub fn page(visit: &Visit) -> Answer {
     if rule.is_none() && names.is_empty() {
         return Err(Problem::new(StatusCode::NOT_FOUND, "no loaded rule and no alert has that name"));
     }
-    let (title, severity) = heading(rule, key, &store.numbered_alerts(newest.into_iter().max())?);
+    let newest = store.numbered_alerts(newest.into_iter().max().filter(|_| rule.is_none()))?;
+    let (title, severity) = heading(rule, key, &newest);
 
     let first = first_day(store, DAYS)?;
     let unshown = first.min(DAYS - MIN_DAYS_SHOWN);
